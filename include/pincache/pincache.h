@@ -1,0 +1,239 @@
+/*
+ * pincache: a cache of memory registrations whose lookups never block.
+ *
+ * A region is one registration, and a lease is one caller's hold on it. An idle region has no lease. A dead region
+ * gives no new leases. To pin and unpin is to call the backend.
+ *
+ * Calls return 0, a count or a negative errno, and leave their outputs alone on failure. NULL, a length of zero, a
+ * range that wraps or an unknown flag is -EINVAL. In the child of a fork, an inherited cache answers -ECHILD and
+ * ignores release and invalidate.
+ *
+ * A struct that the caller fills starts with struct_size, which must be set. Any other zero field means the default.
+ * A shorter struct from an older header works; a longer one with a non-zero tail is -E2BIG. The library copies what it
+ * is given.
+ */
+#ifndef PINCACHE_PINCACHE_H
+#define PINCACHE_PINCACHE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct pincache;
+struct pincache_lease;
+
+enum {
+    /* Rights: the same bits as IBV_ACCESS_*. Local read is always granted; remote write and atomic imply local write.
+     */
+    PINCACHE_LOCAL_WRITE = 1,
+    PINCACHE_REMOTE_WRITE = 2,
+    PINCACHE_REMOTE_READ = 4,
+    PINCACHE_REMOTE_ATOMIC = 8,
+    /* Exactly these bytes, never shared, and unpinned inside the last release. */
+    PINCACHE_UNCACHED = 1 << 16,
+    /* The caller will invalidate it: cached under any monitor, and never watched. */
+    PINCACHE_STABLE = 1 << 17,
+};
+
+/** How the cache learns that memory has gone away. */
+enum pincache_monitor {
+    PINCACHE_MONITOR_AUTO,   /* KERNEL if it works here, else OFF with one warning a process */
+    PINCACHE_MONITOR_KERNEL, /* userfaultfd, or open fails */
+    PINCACHE_MONITOR_HOST,   /* the host calls pincache_invalidate() before memory goes away */
+    PINCACHE_MONITOR_OFF,    /* only STABLE and tagged memory is cached */
+};
+
+/** Who unpins dead regions. */
+enum pincache_reclaim {
+    PINCACHE_RECLAIM_THREAD, /* a background thread */
+    PINCACHE_RECLAIM_MANUAL, /* only acquire, progress, flush, closing and an UNCACHED release call the backend */
+};
+
+/** One registration. It stays at one address from pin to unpin. */
+struct pincache_region {
+    void *addr;
+    size_t length;
+    unsigned access; /* its rights */
+    void *handle;    /* the backend's own word */
+    uint64_t tag;    /* 0 unless it came from pincache_acquire_tagged() */
+    void *arg;       /* likewise */
+};
+
+/**
+ * What registers memory.
+ *
+ * Callbacks run with no lock held, on several threads at once. They may allocate, free, unmap and call back into the
+ * cache. They return 0 or a negative errno.
+ */
+struct pincache_backend {
+    size_t struct_size;
+    const char *name; /* for pincache_dump() */
+    void *context;
+    /* Runs on the acquiring thread. Sets region->handle and no other field. -ENOMEM and -EAGAIN mean "full". */
+    int (*pin)(void *context, struct pincache_region *region);
+    /* Succeeds once for each successful pin. After a failure it is tried again, last by close. */
+    int (*unpin)(void *context, const struct pincache_region *region);
+    /* Optional. Runs after the last unpin, even a failed one, but not when pincache_open() fails. */
+    void (*close)(void *context);
+    size_t default_max_bytes;
+};
+
+struct pincache_config {
+    size_t struct_size;
+    const struct pincache_backend *backend;
+    enum pincache_monitor monitor;
+    enum pincache_reclaim reclaim;
+    /* The limits are recorded and reported, but this version does not enforce them. */
+    size_t max_bytes;   /* default: the backend's, else none (SIZE_MAX) */
+    size_t max_regions; /* default: 65536 */
+};
+
+struct pincache_stats {
+    size_t struct_size;
+    enum pincache_monitor monitor; /* the one in use: never AUTO */
+    size_t max_bytes, max_regions; /* with defaults filled in */
+    size_t pinned_bytes, regions;  /* from just before pin until unpin; whole pages, overlaps twice */
+    uint64_t hits;                 /* acquires and lookups that leased a cached region */
+    uint64_t misses;               /* acquires that went to the backend for a region to cache */
+    uint64_t uncached;             /* acquires that went to the backend for one use */
+    uint64_t merges;               /* always 0: this version does not merge regions */
+    uint64_t evictions;            /* idle regions that flush dropped */
+    uint64_t invalidations;        /* regions killed by invalidate, the monitor or another tag */
+    uint64_t pins, unpins;         /* backend calls that succeeded */
+    uint64_t pin_failures, unpin_failures;
+};
+
+/**
+ * Make a cache.
+ *
+ * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -EMFILE, -EAGAIN if a thread cannot start, -ENOSYS before Linux 4.14, or for
+ * PINCACHE_MONITOR_KERNEL the reason why it cannot work here (such as -EPERM, -ENOSYS or -EOPNOTSUPP).
+ */
+int pincache_open(const struct pincache_config *config, struct pincache **cache);
+
+/**
+ * Unpin every region, close the backend and free the cache.
+ *
+ * Blocks. Only pincache_release() and pincache_invalidate_all() may run beside it.
+ *
+ * Return: 0; -EIO if an unpin failed, and the cache is gone all the same; or, with nothing done, -EBUSY if a lease is
+ * out, -EDEADLK inside a read section or a callback of this cache, or -EINVAL.
+ */
+int pincache_close(struct pincache *cache);
+
+/** As pincache_close(), but unpins leased regions too. Their leases must not be touched again. */
+int pincache_force_close(struct pincache *cache);
+
+/**
+ * Lease a region that covers [addr, addr + length) with the rights in @flags, pinning one if none is cached.
+ *
+ * A hit takes no lock. A miss calls the backend, and waits for no other thread's pin. A new cached region is whole
+ * pages and has only the rights asked for. Memory that the monitor cannot watch is pinned for this one use. When the
+ * backend is full, dead regions are unpinned and it is asked again.
+ *
+ * Return: 0, the backend's error, -ENOMEM, -EINVAL, or -ESHUTDOWN in a callback that keeps a closing cache busy.
+ */
+int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                     struct pincache_lease **lease);
+
+/**
+ * Lease a cached region that covers [addr, addr + length) with the rights in @flags.
+ *
+ * Never blocks and never calls the backend. Under the kernel monitor it also fails while an unmap is being reported.
+ *
+ * Return: 0, -ENOENT if no such region is cached, or -EINVAL.
+ */
+int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                    struct pincache_lease **lease);
+
+/**
+ * As pincache_acquire(), for device memory, which the kernel cannot watch.
+ *
+ * @tag names the allocation and must not be 0. A hit needs an equal tag, and a miss kills every overlapping region
+ * that has another. The region is exactly these bytes. @arg reaches pin as region->arg.
+ */
+int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
+                            void *arg, struct pincache_lease **lease);
+
+/** As pincache_lookup(), among the regions that have @tag. Kills nothing. */
+int pincache_lookup_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
+                           struct pincache_lease **lease);
+
+/** The leased region, valid until the lease is released; NULL for NULL. Never blocks. */
+const struct pincache_region *pincache_lease_region(const struct pincache_lease *lease);
+
+/**
+ * Take one more lease on the same region, even a dead one. Never blocks, but writes a shared cache line.
+ *
+ * Return: the same pointer for the same region, to be released once for each call; NULL for NULL.
+ */
+struct pincache_lease *pincache_retain(const struct pincache_lease *lease);
+
+/**
+ * End a lease, from any thread. NULL is fine.
+ *
+ * Never blocks, except that the last release of a region pinned for one use unpins it. Under MANUAL that happens only
+ * if PINCACHE_UNCACHED was asked for; otherwise the region is queued.
+ */
+void pincache_release(struct pincache_lease *lease);
+
+/**
+ * Kill every region that overlaps [addr, addr + length). Leases stay valid; each region is unpinned after its last.
+ *
+ * Safe inside malloc, free and signal handlers: it allocates nothing, takes no lock, calls no backend and keeps errno.
+ * A length past the end of the address space is clamped.
+ */
+void pincache_invalidate(struct pincache *cache, const void *addr, size_t length);
+
+/** pincache_invalidate() on every open cache. Safe beside open and close too. */
+void pincache_invalidate_all(const void *addr, size_t length);
+
+/**
+ * Unpin up to @budget dead regions that have no lease. Cheap when there are none.
+ *
+ * Return: how many were unpinned, or -EINVAL.
+ */
+int pincache_progress(struct pincache *cache, unsigned budget);
+
+/**
+ * A descriptor that polls readable when pincache_progress() may have work. The cache owns it: only poll it.
+ *
+ * Return: the descriptor, or -EINVAL.
+ */
+int pincache_fd(struct pincache *cache);
+
+/**
+ * Unpin every region that has no lease. Leased regions stay cached.
+ *
+ * Also waits for unpins that other threads began, except inside a callback.
+ *
+ * Return: 0, -EIO if an unpin failed, or -EINVAL.
+ */
+int pincache_flush(struct pincache *cache);
+
+/**
+ * Fill @stats, up to its struct_size; fields that this library does not know are zeroed.
+ *
+ * Each figure is exact when the cache is quiet, but together they are not one snapshot.
+ *
+ * Return: 0, -EINVAL or -E2BIG.
+ */
+int pincache_get_stats(struct pincache *cache, struct pincache_stats *stats);
+
+/**
+ * Print the statistics and the cached regions, for people to read.
+ *
+ * Return: 0, -EIO if @out could not be written, or -EINVAL.
+ */
+int pincache_dump(struct pincache *cache, FILE *out);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

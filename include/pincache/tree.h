@@ -1,0 +1,124 @@
+/*
+ * An interval tree whose readers never block and whose writers take no lock.
+ *
+ * An interval is [base, bound]: bound is its last byte. Intervals may overlap, nest or be equal, and are ordered by
+ * base up, then bound down, then value up. Every call may run beside every other on the same tree, except destroy.
+ *
+ * Calls return 0, a count or a negative errno, and leave their outputs alone on failure. A NULL argument, a size of
+ * zero or a range that wraps is -EINVAL; address 0 and a NULL value are fine.
+ */
+#ifndef PINCACHE_TREE_H
+#define PINCACHE_TREE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct pincache_tree;
+
+/**
+ * Make an empty tree.
+ *
+ * @retire, which may be NULL, runs once for each deleted interval, when no read section can still see it. It runs on
+ * the library's collector thread or inside clean or destroy, outside any lock or read section, and may find, insert
+ * and delete.
+ *
+ * Return: 0, -EINVAL, -ENOMEM, -EAGAIN if the collector thread cannot start, or -ENOSYS before Linux 4.14.
+ */
+int pincache_tree_create(void (*retire)(void *value, void *context), void *context, struct pincache_tree **tree);
+
+/**
+ * Retire every interval that is left and free the tree. NULL is fine.
+ *
+ * Waits for a grace period. Inside a read section or the tree's own @retire that could never end, so there it warns on
+ * stderr and does nothing.
+ */
+void pincache_tree_destroy(struct pincache_tree *tree);
+
+/**
+ * Add [base, bound] with @value. A non-zero @limit caps the distinct bytes that the tree covers afterwards.
+ *
+ * Takes no lock. May pause for a millisecond when the collector is behind. A failure changes nothing.
+ *
+ * Return: 0, -EEXIST if the same triple is there, -EAGAIN if the tree would be over @limit, -ENOMEM if the interval
+ * alone is over @limit or memory ran out, or -EINVAL.
+ */
+int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value, size_t limit);
+
+/**
+ * Remove exactly this triple, and retire its value later. Blocks no more than insert.
+ *
+ * Return: 0, -ENOENT, -ENOMEM or -EINVAL.
+ */
+int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value);
+
+/**
+ * Find the first interval that covers all of [addr, addr + size). Never blocks.
+ *
+ * Call it inside pincache_read_lock() to keep the value from being retired while you use it.
+ *
+ * Return: 0, -ENOENT or -EINVAL.
+ */
+int pincache_tree_find(struct pincache_tree *tree, uintptr_t addr, size_t size, void **value);
+
+/**
+ * Store the values of the first @max intervals that overlap [addr, addr + size). Touching is not overlapping.
+ *
+ * Never blocks.
+ *
+ * Return: how many were stored, or -EINVAL.
+ */
+int pincache_tree_find_all(struct pincache_tree *tree, uintptr_t addr, size_t size, void **values, int max);
+
+/**
+ * Visit, in order and in one snapshot, the intervals that overlap [addr, addr + size), or without @partial_ok those
+ * that cover all of it.
+ *
+ * @visit runs in a read section and may find, insert and delete anything.
+ *
+ * Return: the first non-zero result of @visit, which ends the walk; else 0; or -EINVAL.
+ */
+int pincache_tree_iterate(struct pincache_tree *tree, uintptr_t addr, size_t size, bool partial_ok,
+                          int (*visit)(uintptr_t base, uintptr_t bound, void *value, void *context), void *context);
+
+/** How many intervals there are; 0 for NULL. Never blocks. */
+size_t pincache_tree_size(struct pincache_tree *tree);
+
+/** How many distinct bytes the intervals cover, saturating at SIZE_MAX; 0 for NULL. Never blocks. */
+size_t pincache_tree_covered_bytes(struct pincache_tree *tree);
+
+/**
+ * Print @message, unless it is NULL, and then one line for each interval that overlaps [addr, addr + size).
+ *
+ * Return: 0, -EIO if @out could not be written, or -EINVAL.
+ */
+int pincache_tree_dump_range(struct pincache_tree *tree, uintptr_t addr, size_t size, const char *message, FILE *out);
+
+/**
+ * Wait for a grace period, and until everything deleted before this call has been retired.
+ *
+ * Return: 0, -EDEADLK inside a read section or the tree's own @retire, or -EINVAL.
+ */
+int pincache_tree_clean(struct pincache_tree *tree);
+
+/**
+ * Open a read section: a value found inside, in any tree, is not retired before the matching unlock.
+ *
+ * Sections nest. Only a thread's first takes a lock. Keep them short: no deleted memory is reused while one is open.
+ */
+void pincache_read_lock(void);
+
+/** Close this thread's innermost read section. Does nothing if there is none. */
+void pincache_read_unlock(void);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,13 @@
+#include "rcu/callback.h"
+
+#include "rcu/read.h"
+
+THREAD_LOCAL const struct callback *callback_innermost;
+
+bool callback_would_deadlock(const void *owner)
+{
+    for (const struct callback *frame = callback_innermost; frame; frame = frame->outer)
+        if (frame->owner == owner)
+            return true;
+    return read_inside();
+}

@@ -1,0 +1,41 @@
+/*
+ * State that the child of a fork must not inherit.
+ *
+ * Such state lives in pages that the kernel zeroes in the child (MADV_WIPEONFORK). That covers raw clone calls and
+ * needs no fork handler, so there is no order of handlers to get wrong. All zeros must be a valid fresh state; it is
+ * for a pthread mutex.
+ */
+#ifndef RCU_FORK_H
+#define RCU_FORK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The largest page size of any supported machine. */
+#define FORK_SPAN 65536
+
+/* Define a static pointer @name to a zeroed @type that every child finds zeroed again. */
+#define FORK_WIPED(type, name)                                              \
+    static _Alignas(FORK_SPAN) union {                                      \
+        type state;                                                         \
+        char span[FORK_SPAN];                                               \
+    } name##_pages;                                                         \
+    __attribute__((constructor(101))) static void name##_wipe_on_fork(void) \
+    {                                                                       \
+        fork_wipe_static(&name##_pages);                                    \
+    }                                                                       \
+    static __typeof__(type) *const name = &name##_pages.state
+
+void fork_wipe_static(void *pages);
+
+/* Have the kernel zero these private anonymous pages in every child. */
+bool fork_wipe(void *pages, size_t size);
+
+/* 0 if every FORK_WIPED variable is in effect, else a negative errno. */
+int fork_support(void);
+
+/* Not 0, and different from that of every ancestor. Safe anywhere. */
+uint32_t fork_id(void);
+
+#endif

@@ -1,0 +1,46 @@
+/*
+ * A gate counts the threads inside some code, so that another can wait for those that were there before it.
+ *
+ * A waiter must see each of the two counts at zero once. New arrivals join the current phase, and the phase flips only
+ * when the other count is zero, so a stream of arrivals cannot keep a waiter out. Nobody takes a lock, and leaving is
+ * the last access to the gate: the waiter may free it.
+ */
+#ifndef RCU_GATE_H
+#define RCU_GATE_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+struct gate {
+    _Atomic unsigned phase;
+    _Atomic unsigned inside[2];
+};
+
+/* Returns the ticket for gate_leave(). */
+static inline unsigned gate_enter(struct gate *gate)
+{
+    const unsigned phase = atomic_load_explicit(&gate->phase, memory_order_relaxed);
+
+    /* Pairs with the load in gate_wait(): it sees this, or our later seq_cst loads see all that came before it. */
+    atomic_fetch_add_explicit(&gate->inside[phase], 1, memory_order_seq_cst);
+    return phase;
+}
+
+static inline void gate_leave(struct gate *gate, unsigned ticket)
+{
+    /* Pairs with the load in gate_wait(): what was done inside is over when the wait ends. */
+    atomic_fetch_sub_explicit(&gate->inside[ticket], 1, memory_order_release);
+}
+
+/* Wait until every thread that entered before this call has left, or until clock_now() passes @deadline. */
+void gate_wait_until(struct gate *gate, int64_t deadline);
+
+static inline void gate_wait(struct gate *gate)
+{
+    gate_wait_until(gate, INT64_MAX);
+}
+
+/* Forget the threads of a parent process. */
+void gate_reset(struct gate *gate);
+
+#endif

@@ -1,0 +1,23 @@
+/* Threads, futexes and memory, straight from the kernel. */
+#ifndef RCU_OS_H
+#define RCU_OS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+/* Start a thread with all signals blocked. Returns 0 or a negative errno. */
+int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Sleep while *word is @expected, for at most @timeout nanoseconds unless that is 0. May wake early. */
+void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout);
+void os_wake(_Atomic uint32_t *word);
+
+/* Zeroed memory that does not come from malloc, or NULL. A multiple of HUGE_PAGE asks for huge pages. */
+void *os_map(size_t size);
+void os_unmap(void *memory, size_t size);
+
+#endif
