@@ -1,0 +1,129 @@
+#include "tree/draft.h"
+
+#include <ck_backoff.h>
+#include <string.h>
+
+#include "rcu/read.h"
+
+/* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level. */
+#define EDIT_NODES(levels) (3 * ((levels) + 1))
+_Static_assert(2 * EDIT_NODES(TREE_LEVELS) <= DRAFT_NODES, "two edits must always fit");
+
+enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };
+
+int tree_init(struct tree *tree, bool measured, const struct slab_type *items)
+{
+    const struct slab_type nodes = {
+        .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),
+        .limbo_offset = offsetof(struct node, limbo),
+    };
+
+    tree->measured = measured;
+    return arena_init(&tree->arena, &nodes, items);
+}
+
+void draft_open(struct draft *draft, struct tree *tree)
+{
+    draft->tree = tree;
+    draft->deferred = 0;
+    draft->backoff = BACKOFF_MIN;
+    draft->owned = 0;
+    read_enter();
+}
+
+void draft_restart(struct draft *draft)
+{
+    struct node *const root = tree_root(draft->tree);
+
+    draft->base = draft->root = root;
+    draft->version = root ? root->version + 1 : 1;
+    draft->size = root ? root->size : 0;
+    draft->used = draft->dropped = 0;
+}
+
+bool draft_has_room(const struct draft *draft)
+{
+    const unsigned need = EDIT_NODES(draft->root ? draft->root->height + 1 : 0);
+
+    return draft->used + need <= DRAFT_NODES && draft->dropped + need <= DRAFT_NODES;
+}
+
+struct node *draft_new_node(struct draft *draft, unsigned height)
+{
+    if (draft->used == draft->owned) {
+        struct node *const fresh = slab_alloc(&draft->tree->arena.nodes);
+
+        if (!fresh)
+            return NULL;
+        draft->own[draft->owned++] = fresh;
+    }
+
+    struct node *const node = draft->own[draft->used++];
+    node->version = draft->version;
+    node->height = height;
+    node->count = 0;
+    return node;
+}
+
+struct node *draft_writable(struct draft *draft, struct node *node)
+{
+    if (node->version == draft->version)
+        return node;
+
+    struct node *const copy = draft_new_node(draft, node->height);
+    if (!copy)
+        return NULL;
+    copy->count = node->count;
+    memcpy(copy->bound, node->bound, sizeof(node->bound) + node->count * sizeof(node->slot[0]));
+    if (draft->tree->measured)
+        memcpy(copy->gain, node->gain, NODE_SLOTS * sizeof(node->gain[0]));
+    draft_drop(draft, node);
+    return copy;
+}
+
+void draft_drop(struct draft *draft, struct node *node)
+{
+    draft->drop[draft->dropped++] = node;
+}
+
+static void defer(struct draft *draft, struct slab *slab, void *object)
+{
+    slab_defer(slab, object);
+    draft->deferred += slab->type.size;
+}
+
+bool draft_commit(struct draft *draft)
+{
+    struct node *expected = draft->base;
+
+    if (draft->root == draft->base && draft->used == 0)
+        return true;
+    if (draft->root)
+        draft->root->size = draft->size;
+    /* Pairs with tree_root(). */
+    if (!atomic_compare_exchange_strong_explicit(&draft->tree->root, &expected, draft->root, memory_order_seq_cst,
+                                                 memory_order_relaxed)) {
+        ck_backoff_eb(&draft->backoff);
+        draft->backoff = draft->backoff < BACKOFF_MAX ? draft->backoff : BACKOFF_MAX;
+        return false;
+    }
+    for (unsigned i = 0; i < draft->dropped; i++)
+        defer(draft, &draft->tree->arena.nodes, draft->drop[i]);
+    draft->owned -= draft->used;
+    for (unsigned i = 0; i < draft->owned; i++)
+        draft->own[i] = draft->own[draft->used + i];
+    return true;
+}
+
+void draft_defer_item(struct draft *draft, void *item)
+{
+    defer(draft, &draft->tree->arena.items, item);
+}
+
+void draft_close(struct draft *draft)
+{
+    for (unsigned i = 0; i < draft->owned; i++)
+        defer(draft, &draft->tree->arena.nodes, draft->own[i]);
+    read_leave();
+    arena_deferred(&draft->tree->arena, draft->deferred);
+}

@@ -1,0 +1,44 @@
+/*
+ * The nodes of an immutable B+-tree of intervals.
+ *
+ * - A published node never changes, apart from the two links that readers do not look at.
+ * - Leaves hold the intervals, by base up, then bound down, then value up. All leaves are at height 0.
+ * - A slot of an inner node holds the least base and the greatest bound beneath it.
+ * - Every node but the root has at least NODE_MIN slots.
+ */
+#ifndef TREE_NODE_H
+#define TREE_NODE_H
+
+#include <stdint.h>
+
+#include "rcu/slab.h"
+
+enum {
+    NODE_SLOTS = 16,
+    NODE_MIN = 4,
+    TREE_LEVELS = 24, /* NODE_MIN to this power is more intervals than an address space can store */
+};
+
+struct interval {
+    uintptr_t base, bound;
+    void *value;
+};
+
+struct node {
+    struct slab_link link;
+    ck_stack_entry_t limbo;
+    uint64_t version; /* of the draft that made it */
+    size_t size;      /* in a root: how many intervals the tree has */
+    unsigned count, height;
+    _Alignas(CACHE_LINE) uintptr_t bound[NODE_SLOTS];
+    struct slot {
+        uintptr_t base;
+        union {
+            void *value;
+            struct node *child;
+        };
+    } slot[NODE_SLOTS];
+    size_t gain[]; /* in a measured tree: see coverage.h */
+};
+
+#endif

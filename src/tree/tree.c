@@ -1,0 +1,263 @@
+/* <pincache/tree.h>, on top of drafts and walks. */
+#include <pincache/tree.h>
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "rcu/callback.h"
+#include "rcu/os.h"
+#include "rcu/read.h"
+#include "tree/coverage.h"
+#include "tree/draft.h"
+#include "tree/walk.h"
+
+struct pincache_tree {
+    struct tree tree;
+    void (*retire)(void *value, void *context);
+    void *context;
+};
+
+/* A deleted value, waiting out its grace period. */
+struct retiree {
+    struct slab_link link;
+    ck_stack_entry_t limbo;
+    void *value;
+    bool deleted; /* false if another thread deleted it first */
+};
+
+static void retire_value(const struct pincache_tree *tree, void *value)
+{
+    struct callback frame;
+
+    callback_enter(&frame, tree);
+    tree->retire(value, tree->context);
+    callback_leave(&frame);
+}
+
+static void finish_retiree(void *object, void *tree)
+{
+    const struct retiree *const retiree = object;
+
+    if (retiree->deleted)
+        retire_value(tree, retiree->value);
+}
+
+int pincache_tree_create(void (*retire)(void *value, void *context), void *context, struct pincache_tree **tree)
+{
+    if (!tree)
+        return -EINVAL;
+    struct pincache_tree *const made = os_map(sizeof(*made));
+    if (!made)
+        return -ENOMEM;
+    made->retire = retire;
+    made->context = context;
+
+    const struct slab_type retirees = {
+        .size = sizeof(struct retiree),
+        .limbo_offset = offsetof(struct retiree, limbo),
+        .finish = finish_retiree,
+        .context = made,
+    };
+    const int error = tree_init(&made->tree, true, retire ? &retirees : NULL);
+    if (error)
+        os_unmap(made, sizeof(*made));
+    else
+        *tree = made;
+    return error;
+}
+
+/* Empty the tree and retire all that it held. Returns whether the callbacks left more to do. */
+static bool retire_everything(struct pincache_tree *tree)
+{
+    struct walk walk;
+
+    /* Pairs with tree_root(). These nodes are never deferred, so they need no read section. */
+    walk_overlapping(&walk, atomic_exchange_explicit(&tree->tree.root, NULL, memory_order_seq_cst), 0, UINTPTR_MAX);
+    arena_clean(&tree->tree.arena);
+    while (tree->retire && walk_next(&walk))
+        retire_value(tree, walk.at.value);
+    return !arena_is_clean(&tree->tree.arena) || tree_root(&tree->tree);
+}
+
+void pincache_tree_destroy(struct pincache_tree *tree)
+{
+    if (!tree)
+        return;
+    if (callback_would_deadlock(tree)) {
+        fputs("pincache: tree not destroyed: call pincache_tree_destroy outside read sections and its own retire\n",
+              stderr);
+        return;
+    }
+    arena_withdraw(&tree->tree.arena);
+    while (retire_everything(tree))
+        continue;
+    arena_destroy(&tree->tree.arena);
+    os_unmap(tree, sizeof(*tree));
+}
+
+static int check_limit(const struct node *root, struct interval added, size_t limit)
+{
+    if (!limit)
+        return 0;
+    /* Both sides are one short, so that 2^64 bytes compare rightly. */
+    if (added.bound - added.base > limit - 1)
+        return -ENOMEM;
+    return coverage_of(root) - 1 > limit - 1 ? -EAGAIN : 0;
+}
+
+int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value, size_t limit)
+{
+    const struct interval interval = {base, bound, value};
+    struct draft draft;
+    int error;
+
+    if (!tree || base > bound)
+        return -EINVAL;
+    draft_open(&draft, &tree->tree);
+    do {
+        draft_restart(&draft);
+        error = draft_insert(&draft, interval);
+        if (!error)
+            error = check_limit(draft.root, interval, limit);
+    } while (!error && !draft_commit(&draft));
+    draft_close(&draft);
+    return error;
+}
+
+int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value)
+{
+    struct retiree *retiree = NULL;
+    struct draft draft;
+    int error;
+
+    if (!tree || base > bound)
+        return -EINVAL;
+    draft_open(&draft, &tree->tree);
+    do {
+        draft_restart(&draft);
+        error = draft_delete(&draft, (struct interval){base, bound, value});
+        if (!error && tree->retire && !retiree) {
+            retiree = slab_alloc(&tree->tree.arena.items);
+            error = retiree ? 0 : -ENOMEM;
+        }
+    } while (!error && !draft_commit(&draft));
+    if (retiree) {
+        retiree->value = value;
+        retiree->deleted = !error;
+        draft_defer_item(&draft, retiree);
+    }
+    draft_close(&draft);
+    return error;
+}
+
+/* On success the caller is in a read section. */
+static bool begin_search(struct walk *walk, const struct pincache_tree *tree, uintptr_t addr, size_t size,
+                         bool partial_ok)
+{
+    if (!tree || !size || size - 1 > UINTPTR_MAX - addr)
+        return false;
+    read_enter();
+    if (partial_ok)
+        walk_overlapping(walk, tree_root(&tree->tree), addr, addr + (size - 1));
+    else
+        walk_covering(walk, tree_root(&tree->tree), addr, addr + (size - 1));
+    return true;
+}
+
+int pincache_tree_find(struct pincache_tree *tree, uintptr_t addr, size_t size, void **value)
+{
+    struct walk walk;
+
+    if (!value || !begin_search(&walk, tree, addr, size, false))
+        return -EINVAL;
+    const bool found = walk_next(&walk);
+    read_leave();
+    if (!found)
+        return -ENOENT;
+    *value = walk.at.value;
+    return 0;
+}
+
+int pincache_tree_find_all(struct pincache_tree *tree, uintptr_t addr, size_t size, void **values, int max)
+{
+    struct walk walk;
+    int count = 0;
+
+    if (!values || max < 0 || !begin_search(&walk, tree, addr, size, true))
+        return -EINVAL;
+    while (count < max && walk_next(&walk))
+        values[count++] = walk.at.value;
+    read_leave();
+    return count;
+}
+
+int pincache_tree_iterate(struct pincache_tree *tree, uintptr_t addr, size_t size, bool partial_ok,
+                          int (*visit)(uintptr_t base, uintptr_t bound, void *value, void *context), void *context)
+{
+    struct walk walk;
+    int result = 0;
+
+    if (!visit || !begin_search(&walk, tree, addr, size, partial_ok))
+        return -EINVAL;
+    while (!result && walk_next(&walk))
+        result = visit(walk.at.base, walk.at.bound, walk.at.value, context);
+    read_leave();
+    return result;
+}
+
+size_t pincache_tree_size(struct pincache_tree *tree)
+{
+    if (!tree)
+        return 0;
+    read_enter();
+    const struct node *const root = tree_root(&tree->tree);
+    const size_t size = root ? root->size : 0;
+    read_leave();
+    return size;
+}
+
+size_t pincache_tree_covered_bytes(struct pincache_tree *tree)
+{
+    if (!tree)
+        return 0;
+    read_enter();
+    const struct node *const root = tree_root(&tree->tree);
+    const size_t bytes = root ? coverage_of(root) : 0;
+    read_leave();
+    return root && !bytes ? SIZE_MAX : bytes;
+}
+
+int pincache_tree_dump_range(struct pincache_tree *tree, uintptr_t addr, size_t size, const char *message, FILE *out)
+{
+    struct walk walk;
+
+    if (!out || !begin_search(&walk, tree, addr, size, true))
+        return -EINVAL;
+    bool written = !message || fprintf(out, "%s\n", message) >= 0;
+    while (written && walk_next(&walk))
+        written =
+            fprintf(out, "  [0x%" PRIxPTR ", 0x%" PRIxPTR "] %p\n", walk.at.base, walk.at.bound, walk.at.value) >= 0;
+    read_leave();
+    return written && fflush(out) == 0 ? 0 : -EIO;
+}
+
+int pincache_tree_clean(struct pincache_tree *tree)
+{
+    if (!tree)
+        return -EINVAL;
+    if (callback_would_deadlock(tree))
+        return -EDEADLK;
+    arena_clean(&tree->tree.arena);
+    return 0;
+}
+
+void pincache_read_lock(void)
+{
+    read_enter();
+}
+
+void pincache_read_unlock(void)
+{
+    if (read_inside())
+        read_leave();
+}
