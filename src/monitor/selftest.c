@@ -1,0 +1,106 @@
+/* Two threads unmap a watched page each. The probe must say "in flight" until both have returned, and only so long. */
+#include <stdbool.h>
+#include <sys/mman.h>
+
+#include "common/clock.h"
+#include "monitor/uffd.h"
+#include "rcu/os.h"
+
+#define TIME_LIMIT (10 * SECOND)
+#define NAP (20 * MICROSECOND)
+
+struct unmapper {
+    pthread_t thread;
+    volatile char *page; /* starts with 1 until it is unmapped */
+    size_t size;
+    _Atomic bool done;
+};
+
+static void *unmap_page(void *argument)
+{
+    struct unmapper *const unmapper = argument;
+
+    /*
+     * Mapping over the page unmaps it but keeps the address ours, so that the other side can watch it happen. The raw
+     * call, as a wrapper of the host's might take a lock that keeps the two threads from overlapping.
+     */
+    syscall(SYS_mmap, unmapper->page, unmapper->size, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED),
+            -1L, 0L);
+    /* Pairs with is_done(): the kernel has stopped counting this event. */
+    atomic_store_explicit(&unmapper->done, true, memory_order_release);
+    return NULL;
+}
+
+static bool is_done(const struct unmapper *unmapper)
+{
+    return atomic_load_explicit(&unmapper->done, memory_order_acquire);
+}
+
+static bool keep_waiting(int64_t deadline)
+{
+    clock_sleep(NAP);
+    return clock_now() < deadline;
+}
+
+/* Read one event, and wait until @count threads have returned. */
+static bool let_one_go(int uffd, const struct unmapper pair[2], int count, int64_t deadline)
+{
+    struct uffd_msg event;
+
+    while (uffd_read(uffd, &event, 1) != 1)
+        if (!keep_waiting(deadline))
+            return false;
+    while (is_done(&pair[0]) + is_done(&pair[1]) < count)
+        if (!keep_waiting(deadline))
+            return false;
+    return event.event == UFFD_EVENT_UNMAP;
+}
+
+static bool probe_is_sound(int uffd, const struct unmapper pair[2])
+{
+    const int64_t deadline = clock_now() + TIME_LIMIT;
+
+    while (*pair[0].page || *pair[1].page)
+        if (!keep_waiting(deadline))
+            return false;
+    return uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 1, deadline) &&
+           uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 2, deadline) && uffd_probe(uffd) == UFFD_IDLE;
+}
+
+/* After a failure the thread may still be waiting for its event to be read. */
+static void join(int uffd, const struct unmapper *unmapper)
+{
+    struct uffd_msg event;
+
+    while (!is_done(unmapper))
+        if (uffd_read(uffd, &event, 1) != 1)
+            clock_sleep(NAP);
+    pthread_join(unmapper->thread, NULL);
+}
+
+int uffd_selftest(int uffd)
+{
+    const size_t size = (size_t)sysconf(_SC_PAGESIZE);
+    char *const pages = os_map(2 * size);
+    size_t started = 0;
+
+    if (!pages)
+        return -ENOMEM;
+    struct unmapper pair[2] = {{.page = pages, .size = size}, {.page = pages + size, .size = size}};
+    pages[0] = pages[size] = 1;
+
+    int error = uffd_register(uffd, (uintptr_t)pages, (uintptr_t)pages + 2 * size);
+    if (error == -EINVAL || (!error && uffd_probe(uffd) != UFFD_IDLE))
+        error = -EOPNOTSUPP;
+    for (; !error && started < 2; started += !error)
+        error = os_spawn(&pair[started].thread, "pincache-test", unmap_page, &pair[started]);
+    if (!error && !probe_is_sound(uffd, pair))
+        error = -EOPNOTSUPP;
+    for (size_t i = 0; i < started; i++)
+        join(uffd, &pair[i]);
+
+    /* Nobody would read the event for a page that is still watched. */
+    ioctl(uffd, UFFDIO_UNREGISTER, &(struct uffdio_range){(uintptr_t)pages, 2 * size});
+    os_unmap(pages, 2 * size);
+    return error;
+}
