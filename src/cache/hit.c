@@ -1,0 +1,274 @@
+/*
+ * Acquire and lookup: finding a live region and leasing it.
+ *
+ * The order is always: take the lease, see that the record is live, and only then see that it fits. Before that, a
+ * hinted record may be in the middle of becoming another region.
+ */
+#include "cache/cache.h"
+#include "cache/lease.h"
+#include "rcu/read.h"
+#include "tree/walk.h"
+
+#define HIT_FLAGS (RIGHTS | PINCACHE_STABLE)
+#define ALL_FLAGS (HIT_FLAGS | PINCACHE_UNCACHED)
+
+enum outcome {
+    ABSENT,
+    FOUND,
+    UNSETTLED, /* a watched region fits, but an unmap that may concern it is being reported */
+};
+
+static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag)
+{
+    const uint64_t wanted = (flags & RIGHTS) | RECORD_LIVE | (tag ? RECORD_TAGGED : 0);
+
+    return (state & (wanted | RECORD_TAGGED)) == wanted;
+}
+
+/* @state was read under the lease. */
+static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, const struct request *request)
+{
+    return state_suits(state, request->flags, request->tag) && record_covers(record, request->addr, request->length) &&
+           (!request->tag || record->region.tag == request->tag);
+}
+
+/* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
+static ALWAYS_INLINE enum outcome confirm_watched(const struct record *record)
+{
+    if (!monitor_quiet())
+        return UNSETTLED;
+    /* monitor_quiet() orders this after every invalidation so far. */
+    return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE ? FOUND : ABSENT;
+}
+
+/* The search behind the fast path. */
+struct search {
+    struct pincache *cache;
+    const struct request *request;
+    struct lease_slot *slot; /* NULL if this thread has none left */
+    struct pincache_lease *lease;
+    enum outcome outcome;
+};
+
+/* A counted lease on a live record. Returns its state, or 0. */
+static uint64_t take_count(struct record *record, uint64_t state)
+{
+    /* Pairs with go_live() in miss.c. The count shares a word with LIVE, so no kill can pass it unseen. */
+    while (state & RECORD_LIVE)
+        if (atomic_compare_exchange_weak_explicit(&record->state, &state, state + RECORD_LEASE, memory_order_acquire,
+                                                  memory_order_relaxed))
+            return state;
+    return 0;
+}
+
+static ALWAYS_INLINE bool try_record(struct search *search, struct record *record)
+{
+    const struct request *const request = search->request;
+    uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed);
+
+    if (!state_suits(state, request->flags, request->tag) || (search->outcome == UNSETTLED && state & RECORD_WATCHED))
+        return false;
+    state = search->slot ? slot_fill(&search->cache->slots, search->slot, record) : take_count(record, state);
+    if (!state && !search->slot)
+        return false;
+    search->lease = search->slot ? lease_of_slot(search->slot) : lease_of_count(record);
+
+    enum outcome outcome = fits(record, state, request) ? FOUND : ABSENT;
+    if (outcome == FOUND && state & RECORD_WATCHED)
+        outcome = confirm_watched(record);
+    if (outcome != ABSENT)
+        search->outcome = outcome;
+    if (outcome != FOUND)
+        lease_end(search->lease);
+    return outcome == FOUND;
+}
+
+static bool hit_by_hint(struct search *search)
+{
+    const uint64_t hash = hint_hash(search->request->addr, search->request->tag);
+    const struct hint_bucket *const bucket = hints_bucket(&search->cache->hints, hash);
+
+    for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
+        struct record *const record = hint_first(bucket, matches);
+
+        if (record && try_record(search, record))
+            return true;
+    }
+    return false;
+}
+
+static bool hit_by_tree(struct search *search)
+{
+    const struct request *const request = search->request;
+    struct walk walk;
+    bool found = false;
+
+    read_enter();
+    walk_covering(&walk, tree_root(&search->cache->tree), request->addr, request->addr + (request->length - 1));
+    while (!found && walk_next(&walk))
+        found = try_record(search, walk.at.value);
+    read_leave();
+    return found;
+}
+
+static enum outcome find(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+{
+    struct search search = {cache, request, slots_find_empty(&cache->slots), NULL, ABSENT};
+
+    if (hit_by_hint(&search))
+        slots_count_hit(&cache->slots);
+    else if (hit_by_tree(&search))
+        hints_repair(&cache->hints, lease_record(search.lease), request->addr, slots_count_hit(&cache->slots));
+    else
+        return search.outcome;
+    *lease = search.lease;
+    return FOUND;
+}
+
+static int check(const struct pincache *cache, const struct request *request, struct pincache_lease *const *lease)
+{
+    /* The range is checked as whole pages, which is how it is pinned and charged. */
+    if (!cache || !lease || !request->addr || !request->length || request->flags & ~ALL_FLAGS ||
+        request->addr > ~cache->page_mask || request->length > ~cache->page_mask - request->addr)
+        return -EINVAL;
+    return cache_check(cache);
+}
+
+static int acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+{
+    const int error = check(cache, request, lease);
+    struct patience patience = {0};
+    enum outcome outcome;
+
+    if (error)
+        return error;
+    if (request->flags & PINCACHE_UNCACHED)
+        return miss_once(cache, request, lease);
+    do
+        outcome = find(cache, request, lease);
+    while (outcome == UNSETTLED && monitor_await(&patience));
+    if (outcome == FOUND)
+        return 0;
+    if (outcome == UNSETTLED && !(request->flags & PINCACHE_STABLE))
+        return miss_once(cache, request, lease);
+    return miss(cache, request, lease);
+}
+
+static int lookup(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+{
+    const int error = check(cache, request, lease);
+
+    if (error)
+        return error;
+    return !(request->flags & PINCACHE_UNCACHED) && find(cache, request, lease) == FOUND ? 0 : -ENOENT;
+}
+
+/* The first hint and this thread's next slot. Returns the slot, now a lease on a region that fits, or NULL. */
+static ALWAYS_INLINE struct lease_slot *lease_first_hint(struct pincache *cache, const struct request *request,
+                                                         uint64_t *state)
+{
+    const uint64_t hash = hint_hash(request->addr, request->tag);
+    const struct hint_bucket *const bucket = hints_bucket(&cache->hints, hash);
+    const uint64_t matches = hint_matches(bucket, hash);
+
+    if (unlikely(!matches))
+        return NULL;
+    struct record *const record = hint_first(bucket, matches);
+    struct slot_block *const block = slots_mine(&cache->slots);
+    struct lease_slot *const slot = &block->slot[block->cursor];
+    if (unlikely(!record || !slot_is_empty(slot)))
+        return NULL;
+    *state = slot_fill(&cache->slots, slot, record);
+    if (likely(fits(record, *state, request)))
+        return slot;
+    slot_empty(slot);
+    return NULL;
+}
+
+static ALWAYS_INLINE int grant(struct pincache *cache, struct lease_slot *slot, struct pincache_lease **lease)
+{
+    block_count_hit(slots_mine(&cache->slots));
+    *lease = lease_of_slot(slot);
+    return 0;
+}
+
+/*
+ * The untagged calls pass their arguments on in registers and leave by tail calls, so that a hit needs no stack frame.
+ * A zero length or a range that wraps fits no record, and so meets its check on the slow path.
+ */
+typedef int slow_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                      struct pincache_lease **lease);
+typedef int watched_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                         struct pincache_lease **lease, struct lease_slot *slot);
+
+static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                   struct pincache_lease **lease, slow_path *slow, watched_path *watched)
+{
+    const struct request request = {(uintptr_t)addr, length, flags, 0, NULL};
+    uint64_t state;
+
+    if (unlikely(!cache) || unlikely(!lease) || unlikely(!addr) || unlikely(flags & ~HIT_FLAGS))
+        return slow(cache, addr, length, flags, lease);
+    struct lease_slot *const slot = lease_first_hint(cache, &request, &state);
+    if (unlikely(!slot))
+        return slow(cache, addr, length, flags, lease);
+    if (state & RECORD_WATCHED)
+        return watched(cache, addr, length, flags, lease, slot);
+    return grant(cache, slot, lease);
+}
+
+static ALWAYS_INLINE bool keep_watched(struct lease_slot *slot)
+{
+    if (likely(confirm_watched(lease_record(lease_of_slot(slot))) == FOUND))
+        return true;
+    slot_empty(slot);
+    return false;
+}
+
+static NOINLINE int acquire_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                 struct pincache_lease **lease)
+{
+    return acquire(cache, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}, lease);
+}
+
+static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                    struct pincache_lease **lease, struct lease_slot *slot)
+{
+    return keep_watched(slot) ? grant(cache, slot, lease) : acquire_slow(cache, addr, length, flags, lease);
+}
+
+int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                     struct pincache_lease **lease)
+{
+    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_watched);
+}
+
+static NOINLINE int lookup_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                struct pincache_lease **lease)
+{
+    return lookup(cache, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}, lease);
+}
+
+static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                   struct pincache_lease **lease, struct lease_slot *slot)
+{
+    return keep_watched(slot) ? grant(cache, slot, lease) : lookup_slow(cache, addr, length, flags, lease);
+}
+
+int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                    struct pincache_lease **lease)
+{
+    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_watched);
+}
+
+int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
+                            void *arg, struct pincache_lease **lease)
+{
+    return tag ? acquire(cache, &(struct request){(uintptr_t)addr, length, flags, tag, arg}, lease) : -EINVAL;
+}
+
+int pincache_lookup_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
+                           struct pincache_lease **lease)
+{
+    return tag ? lookup(cache, &(struct request){(uintptr_t)addr, length, flags, tag, NULL}, lease) : -EINVAL;
+}

@@ -1,0 +1,89 @@
+/*
+ * Lease slots: how a reader keeps a region pinned without writing to it.
+ *
+ * A reader fills its slot and then checks that the region is live. The reclaimer marks the region dead and then scans
+ * the slots. One of the two sees the other.
+ *
+ * Each thread has a number, and with it one block of slots in every cache. Only that thread fills them; any thread may
+ * empty one. When a thread exits, the next new thread adopts its number, with whatever leases are still out.
+ */
+#ifndef CACHE_SLOTS_H
+#define CACHE_SLOTS_H
+
+#include "cache/record.h"
+
+enum { BLOCK_SLOTS = 62, SLOT_BLOCKS = 2048 };
+
+/* Stores are releases and loads acquires, so that all that was done under a lease comes before the unpin. */
+struct lease_slot {
+    _Atomic(struct record *) record;
+};
+
+struct slot_block {
+    _Alignas(CACHE_LINE) _Atomic uint64_t hits;
+    size_t cursor; /* the slot to try first */
+    struct lease_slot slot[BLOCK_SLOTS];
+};
+
+/* Block 0 is that of threads without a number. Its first slot always looks taken, and its hits are shared. */
+struct slots {
+    bool fenced; /* there is no membarrier, so readers need a real fence */
+    struct slot_block block[SLOT_BLOCKS];
+};
+
+/* This thread's number, times the size of a block. */
+extern THREAD_LOCAL size_t slots_offset;
+
+/* @slots must be zeroed. */
+void slots_init(struct slots *slots);
+
+static inline struct slot_block *slots_mine(struct slots *slots)
+{
+    return (struct slot_block *)((char *)slots->block + slots_offset);
+}
+
+static inline bool slot_is_empty(const struct lease_slot *slot)
+{
+    return !atomic_load_explicit(&slot->record, memory_order_acquire);
+}
+
+/* An empty slot of this thread, at which its cursor then points, or NULL. */
+struct lease_slot *slots_find_empty(struct slots *slots);
+
+/* Fill @slot, and return the state of @record. If that is live, the record stays pinned and unchanged. */
+static inline uint64_t slot_fill(const struct slots *slots, struct lease_slot *slot, struct record *record)
+{
+    atomic_store_explicit(&slot->record, record, memory_order_release);
+    /* Pairs with slots_barrier(). If the load moved above the store, a leased region could be unpinned. */
+    if (unlikely(slots->fenced))
+        atomic_thread_fence(memory_order_seq_cst);
+    atomic_signal_fence(memory_order_seq_cst);
+    /* Pairs with the exchange that makes a record live. */
+    return atomic_load_explicit(&record->state, memory_order_acquire);
+}
+
+static inline void slot_empty(struct lease_slot *slot)
+{
+    atomic_store_explicit(&slot->record, NULL, memory_order_release);
+}
+
+/* Only the block's own thread counts, so this needs no read-modify-write. */
+static inline void block_count_hit(struct slot_block *block)
+{
+    atomic_store_explicit(&block->hits, atomic_load_explicit(&block->hits, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+/* Count a hit from any thread. Returns the block's count. */
+uint64_t slots_count_hit(struct slots *slots);
+uint64_t slots_hits(const struct slots *slots);
+
+/* After this, a scan sees every slot that leases a record which was dead before it. False if the kernel refused. */
+bool slots_barrier(const struct slots *slots);
+
+/* Set leased[i] to whether records[i] is in a slot or has a counted lease. */
+void slots_scan(const struct slots *slots, struct record *const *records, size_t count, bool *leased);
+
+bool slots_all_empty(const struct slots *slots);
+
+#endif
