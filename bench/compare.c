@@ -1,0 +1,159 @@
+/*
+ * compare DIRECTORY [WORKLOAD...]: run the workloads on the peers in DIRECTORY and print a table.
+ *
+ * All peers are set up at once and then take short turns, so that the machine's drift falls on each alike.
+ * Exit status: 0, or 1 if a peer failed. A target that was missed is marked in the table.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "measure.h"
+#include "workloads.h"
+
+enum { OURS, UCX_LIMITS, UCX_UNBOUNDED, OPENMPI, MUTEX, PEERS };
+
+static const struct {
+    const char *title, *binary, *variant;
+} peers[PEERS] = {
+    [OURS] = {"pincache", "pincache", "-"},
+    [UCX_LIMITS] = {"UCX, limits", "ucx", "limits"},
+    [UCX_UNBOUNDED] = {"UCX, unbounded", "ucx", "unbounded"},
+    [OPENMPI] = {"Open MPI", "openmpi", "-"},
+    [MUTEX] = {"mutex", "mutex", "-"},
+};
+
+struct worker {
+    pid_t pid;
+    int to;
+    FILE *from;
+    bool present;
+    double figure[ROUNDS];
+};
+
+static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
+{
+    char path[4096];
+    char *const argv[] = {path, (char *)peers[peer].variant, (char *)workload->name, NULL};
+    posix_spawn_file_actions_t actions;
+    int in[2], out[2];
+
+    snprintf(path, sizeof(path), "%s/peer_%s", directory, peers[peer].binary);
+    REQUIRE(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, in[0], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, out[1], STDOUT_FILENO);
+    REQUIRE(posix_spawn(&worker->pid, path, &actions, NULL, argv, environ) == 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(in[0]);
+    close(out[1]);
+    worker->to = in[1];
+    worker->from = fdopen(out[0], "r");
+    REQUIRE(worker->from);
+}
+
+static bool take_turn(const struct worker *worker, double *figure)
+{
+    char line[64];
+
+    if (write(worker->to, "", 1) != 1 || !fgets(line, sizeof(line), worker->from))
+        return false;
+    *figure = strtod(line, NULL);
+    return true;
+}
+
+static void stop(const struct worker *worker)
+{
+    int status;
+
+    close(worker->to);
+    fclose(worker->from);
+    REQUIRE(waitpid(worker->pid, &status, 0) == worker->pid && status == 0);
+}
+
+static void print_ratio(const struct worker *peer, const struct worker *ours, double target)
+{
+    if (!peer->present) {
+        printf(" |");
+        return;
+    }
+    const double ratio = median_ratio(peer->figure, ours->figure);
+    printf(ratio < 100 ? " %.2f×" : " %.0f×", ratio);
+    if (target)
+        printf(" (%g×%s)", target, ratio < target ? ", MISSED" : "");
+    printf(" |");
+}
+
+static void print_row(const struct workload *workload, const struct worker workers[PEERS])
+{
+    printf("| %s |", workload->title);
+    for (size_t peer = 0; peer < PEERS; peer++) {
+        struct worker sorted = workers[peer];
+        const double figure = median(sorted.figure, ROUNDS);
+
+        if (sorted.present)
+            printf(figure < 100 ? " %.1f" : " %.0f", figure);
+        printf(" |");
+    }
+    if (workload->work == MEMORY) {
+        printf(" (at most %g%s) | |", workload->target, workers[OURS].figure[0] > workload->target ? ", MISSED" : "");
+    } else {
+        print_ratio(&workers[UCX_LIMITS], &workers[OURS], workload->target);
+        print_ratio(&workers[UCX_UNBOUNDED], &workers[OURS], workload->unbounded);
+    }
+    printf("\n");
+    fflush(stdout);
+}
+
+static void run(const char *directory, const struct workload *workload)
+{
+    struct worker workers[PEERS] = {0};
+    double warm_up;
+
+    for (size_t peer = 0; peer < PEERS; peer++) {
+        start(&workers[peer], directory, peer, workload);
+        workers[peer].present = take_turn(&workers[peer], &warm_up);
+    }
+    for (size_t round = 0; round < ROUNDS; round++)
+        for (size_t peer = 0; peer < PEERS; peer++)
+            REQUIRE(!workers[peer].present || take_turn(&workers[peer], &workers[peer].figure[round]));
+    for (size_t peer = 0; peer < PEERS; peer++)
+        stop(&workers[peer]);
+    print_row(workload, workers);
+}
+
+static const struct workload *named(const char *name)
+{
+    for (size_t i = 0; i < WORKLOADS; i++)
+        if (strcmp(workloads[i].name, name) == 0)
+            return &workloads[i];
+    fprintf(stderr, "compare: no workload is called %s; there are:", name);
+    for (size_t i = 0; i < WORKLOADS; i++)
+        fprintf(stderr, " %s", workloads[i].name);
+    fprintf(stderr, "\n");
+    exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    REQUIRE(argc >= 2);
+    signal(SIGPIPE, SIG_IGN);
+    setenv("UCX_VFS_ENABLE", "n", 1);
+
+    printf("| Nanoseconds, unless bytes |");
+    for (size_t peer = 0; peer < PEERS; peer++)
+        printf(" %s |", peers[peer].title);
+    printf(" Against limits (target) | Against unbounded (target) |\n|");
+    for (size_t column = 0; column < PEERS + 3; column++)
+        printf(" --- |");
+    printf("\n");
+
+    for (int i = 2; i < argc; i++)
+        run(argv[1], named(argv[i]));
+    for (size_t i = 0; argc == 2 && i < WORKLOADS; i++)
+        run(argv[1], &workloads[i]);
+    return 0;
+}

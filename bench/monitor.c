@@ -1,0 +1,209 @@
+/* What the kernel monitor costs: on a hit, in hit rate beside unmaps, and on the calls that it watches. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "null_backend.h"
+
+#define SIZE (64 * KIB)
+#define HIT_TARGET 1.2
+
+enum { HITS = 50000, CALLS = 200 };
+
+static struct pincache *kernel, *host;
+static char *buffer;
+
+void backend_pin(void)
+{
+}
+
+static void touch(struct pincache *cache, const char *memory)
+{
+    struct pincache_lease *lease;
+
+    REQUIRE(pincache_acquire(cache, memory, SIZE, PINCACHE_LOCAL_WRITE, &lease) == 0);
+    pincache_release(lease);
+}
+
+/* A mapping with its pages present, between two guards so that it joins no watched neighbour. */
+static char *map(char *at)
+{
+    if (!at) {
+        at = mmap(NULL, 3 * SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(at != MAP_FAILED);
+        at += SIZE;
+    }
+    REQUIRE(mmap(at, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_POPULATE, -1, 0) ==
+            at);
+    return at;
+}
+
+static struct pincache_stats stats_of(struct pincache *cache)
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+
+    REQUIRE(pincache_get_stats(cache, &stats) == 0);
+    return stats;
+}
+
+static double time_hits(struct pincache *cache)
+{
+    const uint64_t hits = stats_of(cache).hits;
+    const double start = now_ns();
+
+    for (int i = 0; i < HITS; i++)
+        touch(cache, buffer);
+    const double elapsed = now_ns() - start;
+    REQUIRE(stats_of(cache).hits - hits == HITS);
+    return elapsed / HITS;
+}
+
+static double time_probes(int uffd)
+{
+    const struct uffdio_writeprotect nothing = {0};
+    const double start = now_ns();
+
+    for (int i = 0; i < HITS; i++)
+        ioctl(uffd, UFFDIO_WRITEPROTECT, &nothing);
+    REQUIRE(errno == EINVAL);
+    return (now_ns() - start) / HITS;
+}
+
+static void report_hits(void)
+{
+    const int uffd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    double watched[ROUNDS], probe[ROUNDS], unwatched[ROUNDS], sum[ROUNDS];
+
+    REQUIRE(uffd >= 0 && ioctl(uffd, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) == 0);
+    for (size_t i = 0; i < ROUNDS; i++) {
+        watched[i] = time_hits(kernel);
+        probe[i] = time_probes(uffd);
+        unwatched[i] = time_hits(host);
+        sum[i] = probe[i] + unwatched[i];
+    }
+    close(uffd);
+
+    const double ratio = median_ratio(watched, sum);
+    printf("| Nanoseconds | KERNEL hit | bare probe | HOST hit | Against their sum (target) |\n");
+    printf("| --- | --- | --- | --- | --- |\n");
+    printf("| hit, one buffer | %.0f | %.0f | %.1f | %.2f× (at most %g×%s) |\n\n", median(watched, ROUNDS),
+           median(probe, ROUNDS), median(unwatched, ROUNDS), ratio, HIT_TARGET, ratio > HIT_TARGET ? ", MISSED" : "");
+}
+
+struct unmapper {
+    useconds_t pause;
+    uint64_t unmaps;
+    _Atomic bool stop;
+};
+
+static void *keep_unmapping(void *argument)
+{
+    struct unmapper *const unmapper = argument;
+    char *const memory = map(NULL);
+
+    /* A cache of its own, so that its misses stay out of the count. */
+    struct pincache *cache;
+    REQUIRE(null_open(PINCACHE_MONITOR_KERNEL, &cache) == 0);
+    for (; !atomic_load_explicit(&unmapper->stop, memory_order_relaxed); unmapper->unmaps++) {
+        touch(cache, memory);
+        REQUIRE(munmap(memory, SIZE) == 0);
+        map(memory);
+        if (unmapper->pause)
+            usleep(unmapper->pause);
+    }
+    REQUIRE(pincache_close(cache) == 0);
+    return NULL;
+}
+
+/* Requests come at a steady pace. Back to back, nearly all would fall in the quiet moments and flatter the rate. */
+static void report_hit_rate(useconds_t pause)
+{
+    struct unmapper unmapper = {.pause = pause};
+    const uint64_t uncached = stats_of(kernel).uncached;
+    double requests = 0, lookups_hit = 0, acquiring = 0;
+    pthread_t thread;
+
+    REQUIRE(pthread_create(&thread, NULL, keep_unmapping, &unmapper) == 0);
+    const double start = now_ns();
+    while (now_ns() - start < 1e9) {
+        struct pincache_lease *lease;
+
+        for (const double next = now_ns() + (double)random_below(200000); now_ns() < next;)
+            continue;
+        if (pincache_lookup(kernel, buffer, SIZE, PINCACHE_LOCAL_WRITE, &lease) == 0) {
+            pincache_release(lease);
+            lookups_hit++;
+        }
+        const double before = now_ns();
+        touch(kernel, buffer);
+        acquiring += now_ns() - before;
+        requests++;
+    }
+    atomic_store_explicit(&unmapper.stop, true, memory_order_relaxed);
+    pthread_join(thread, NULL);
+    printf("| %.0f | %.1f%% | %.1f%% | %.1f |\n", (double)unmapper.unmaps * 1e9 / (now_ns() - start),
+           100 * lookups_hit / requests, 100 * (1 - (double)(stats_of(kernel).uncached - uncached) / requests),
+           acquiring / requests / 1e3);
+}
+
+/* The median of one call, in microseconds, on a region that @cache holds. */
+static double time_call(struct pincache *cache, char *memory, bool discard)
+{
+    double took[CALLS];
+
+    for (size_t i = 0; i < CALLS; i++) {
+        touch(cache, map(memory));
+        const double start = now_ns();
+        REQUIRE((discard ? madvise(memory, SIZE, MADV_DONTNEED) : munmap(memory, SIZE)) == 0);
+        took[i] = (now_ns() - start) / 1e3;
+    }
+    map(memory);
+    return median(took, CALLS);
+}
+
+static void report_call(const char *name, bool discard)
+{
+    char *const memory = map(NULL);
+    double watched[ROUNDS], unwatched[ROUNDS], added[ROUNDS];
+
+    for (size_t i = 0; i < ROUNDS; i++) {
+        watched[i] = time_call(kernel, memory, discard);
+        unwatched[i] = time_call(host, memory, discard);
+        added[i] = watched[i] - unwatched[i];
+    }
+    printf("| %s of 64 KiB | %.1f | %.1f | %.1f |\n", name, median(unwatched, ROUNDS), median(watched, ROUNDS),
+           median(added, ROUNDS));
+}
+
+int main(void)
+{
+    const int error = null_open(PINCACHE_MONITOR_KERNEL, &kernel);
+
+    if (error) {
+        printf("The kernel monitor was not measured: it does not work here (%s).\n", strerror(-error));
+        return 0;
+    }
+    REQUIRE(null_open(PINCACHE_MONITOR_HOST, &host) == 0);
+    buffer = map(NULL);
+    touch(kernel, buffer);
+    touch(host, buffer);
+    report_hits();
+
+    printf("| Another thread's unmaps a second | lookups that hit | acquires that hit | mean acquire, µs |\n");
+    printf("| --- | --- | --- | --- |\n");
+    report_hit_rate(1000);
+    report_hit_rate(100);
+    report_hit_rate(0);
+
+    printf("\n| Microseconds | unwatched | watched | added |\n| --- | --- | --- | --- |\n");
+    report_call("munmap", false);
+    report_call("MADV_DONTNEED", true);
+    return 0;
+}

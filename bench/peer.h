@@ -1,0 +1,31 @@
+/*
+ * What worker.c needs from a peer. Each peer is a binary of its own, as their memory hooks disturb each other.
+ *
+ * A peer's file defines peer_get() and peer_put() and then includes loops.h, so that the timed loops call its library
+ * directly. No backend touches the memory, so the addresses are only numbers.
+ */
+#ifndef BENCH_PEER_H
+#define BENCH_PEER_H
+
+#include <stdint.h>
+
+#include "measure.h"
+#include "workloads.h"
+
+/* Set up an empty cache or tree. False if the peer sits this workload out. */
+bool peer_open(const char *variant, const struct workload *workload);
+void peer_invalidate(uintptr_t addr, size_t length);
+
+/* From loops.h: acquire and release each address in turn; or keep the last few leases. */
+void peer_touch(const uintptr_t *addrs, size_t count, size_t length);
+void peer_touch_window(const uintptr_t *addrs, size_t count, size_t length);
+
+/* Only a peer that has a tree defines these. */
+__attribute__((weak)) void peer_tree_insert(uintptr_t addr, size_t length);
+__attribute__((weak)) void peer_tree_delete(uintptr_t addr, size_t length);
+__attribute__((weak)) void peer_tree_find(const uintptr_t *addrs, size_t count, size_t length);
+
+/* From worker.c: every peer's backend calls this to register. */
+void backend_pin(void);
+
+#endif

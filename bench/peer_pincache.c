@@ -1,0 +1,55 @@
+/* pincache, through its shared library, with the HOST monitor. */
+#include <pincache/tree.h>
+
+#include "null_backend.h"
+
+static struct pincache *cache;
+static struct pincache_tree *tree;
+
+bool peer_open(const char *variant, const struct workload *workload)
+{
+    (void)variant;
+    REQUIRE((is_tree_work(workload) ? pincache_tree_create(NULL, NULL, &tree)
+                                    : null_open(PINCACHE_MONITOR_HOST, &cache)) == 0);
+    return true;
+}
+
+typedef struct pincache_lease *peer_lease;
+
+static inline peer_lease peer_get(uintptr_t addr, size_t length)
+{
+    peer_lease lease;
+
+    REQUIRE(pincache_acquire(cache, (void *)addr, length, PINCACHE_LOCAL_WRITE, &lease) == 0);
+    return lease;
+}
+
+static inline void peer_put(peer_lease lease)
+{
+    pincache_release(lease);
+}
+
+#include "loops.h"
+
+void peer_invalidate(uintptr_t addr, size_t length)
+{
+    pincache_invalidate(cache, (void *)addr, length);
+}
+
+void peer_tree_insert(uintptr_t addr, size_t length)
+{
+    REQUIRE(pincache_tree_insert(tree, addr, addr + length - 1, (void *)addr, 0) == 0);
+}
+
+void peer_tree_delete(uintptr_t addr, size_t length)
+{
+    REQUIRE(pincache_tree_delete(tree, addr, addr + length - 1, (void *)addr) == 0);
+}
+
+void peer_tree_find(const uintptr_t *addrs, size_t count, size_t length)
+{
+    void *value;
+
+    for (size_t i = 0; i < count; i++)
+        REQUIRE(pincache_tree_find(tree, addrs[i], length, &value) == 0 && value == (void *)addrs[i]);
+}

@@ -1,0 +1,88 @@
+/* UCX's ucs_rcache, "limits" (never reached, but they make it keep an LRU list) or "unbounded". */
+#include <string.h>
+#include <ucm/api/ucm.h>
+#include <ucp/api/ucp_version.h>
+#include <ucs/memory/rcache.h>
+
+#include "peer.h"
+
+/* The two interfaces that we meet: Debian's 1.13 and conda-forge's 1.22. */
+#define NEW_UCX (UCP_API_MINOR > 13)
+
+static ucs_rcache_t *cache;
+
+static ucs_status_t pin(void *context, ucs_rcache_t *rcache, void *arg, ucs_rcache_region_t *region, uint16_t flags)
+{
+    (void)context, (void)rcache, (void)arg, (void)region, (void)flags;
+    backend_pin();
+    return UCS_OK;
+}
+
+static void unpin(void *context, ucs_rcache_t *rcache, ucs_rcache_region_t *region)
+{
+    (void)context, (void)rcache, (void)region;
+}
+
+static void describe(void *context, ucs_rcache_t *rcache, ucs_rcache_region_t *region, char *text, size_t max)
+{
+    (void)context, (void)rcache, (void)region;
+    snprintf(text, max, "-");
+}
+
+#if NEW_UCX
+static void merge(void *context, ucs_rcache_t *rcache, void *arg, ucs_rcache_region_t *region)
+{
+    (void)context, (void)rcache, (void)arg, (void)region;
+}
+#endif
+
+bool peer_open(const char *variant, const struct workload *workload)
+{
+    static ucs_rcache_ops_t ops = {.mem_reg = pin, .mem_dereg = unpin, .dump_region = describe};
+    const bool limits = strcmp(variant, "limits") == 0;
+    ucs_rcache_params_t params = {
+        .region_struct_size = sizeof(ucs_rcache_region_t),
+        .ucm_events = UCM_EVENT_VM_UNMAPPED,
+        .ucm_event_priority = 1000,
+        .ops = &ops,
+        .max_regions = limits ? 4000000 : (unsigned long)-1,
+        .max_size = limits ? (size_t)1 << 50 : SIZE_MAX,
+        .max_unreleased = SIZE_MAX,
+    };
+
+    (void)workload;
+#if NEW_UCX
+    ops.merge = merge;
+    params.flags = limits ? UCS_RCACHE_FLAG_NEED_LRU_LOCK : 0;
+#else
+    params.alignment = params.max_alignment = 4 * KIB;
+#endif
+    REQUIRE(ucs_rcache_create(&params, "bench", NULL, &cache) == UCS_OK);
+    return true;
+}
+
+typedef ucs_rcache_region_t *peer_lease;
+
+static inline peer_lease peer_get(uintptr_t addr, size_t length)
+{
+    peer_lease lease;
+
+#if NEW_UCX
+    REQUIRE(ucs_rcache_get(cache, (void *)addr, length, 4 * KIB, PROT_READ | PROT_WRITE, NULL, &lease) == UCS_OK);
+#else
+    REQUIRE(ucs_rcache_get(cache, (void *)addr, length, PROT_READ | PROT_WRITE, NULL, &lease) == UCS_OK);
+#endif
+    return lease;
+}
+
+static inline void peer_put(peer_lease lease)
+{
+    ucs_rcache_region_put(cache, lease);
+}
+
+#include "loops.h"
+
+void peer_invalidate(uintptr_t addr, size_t length)
+{
+    ucm_vm_munmap((void *)addr, length);
+}

@@ -1,0 +1,30 @@
+# The benchmarks. UCX comes from UCX_PREFIX if that is set, else from conda-forge if micromamba exists, else the system.
+BENCH := $(B)/bench
+BENCH_PROGRAMS := $(addprefix $(BENCH)/,compare monitor peer_pincache peer_ucx peer_openmpi peer_mutex)
+OPENMPI_FLAGS = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
+UCX_DIR := $(abspath build/ucx)
+
+.PHONY: bench bench-build
+bench: bench-build ## compare speed and memory with UCX, Open MPI and a mutex (ONLY= names workloads)
+	@echo "UCX $$(sed -n 's/^Version: //p' $(UCX_DIR)/version), Open MPI $$(pkg-config --modversion ompi)"; echo
+	@$(BENCH)/compare $(BENCH) $(ONLY)
+	@$(if $(ONLY),,echo; $(BENCH)/monitor)
+
+bench-build: $(BENCH_PROGRAMS)
+
+$(UCX_DIR)/version: | $(filter setup,$(MAKECMDGOALS))
+	scripts/find-ucx $(UCX_DIR) $(UCX_PREFIX)
+
+$(B)/obj/bench/peer_ucx.o: $(UCX_DIR)/version
+$(B)/obj/bench/peer_ucx.o: private OBJECT_FLAGS = -isystem $(UCX_DIR)/include
+$(B)/obj/bench/peer_openmpi.o: private OBJECT_FLAGS = $(OPENMPI_FLAGS)
+
+$(BENCH)/monitor $(BENCH)/peer_pincache: $(B)/libpincache.so
+$(BENCH)/monitor $(BENCH)/peer_pincache: private PEER_LIBRARIES = -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache
+$(BENCH)/peer_ucx: private PEER_LIBRARIES = -L$(UCX_DIR)/lib -Wl,-rpath,$(UCX_DIR)/lib -lucs -lucm
+$(BENCH)/peer_openmpi: private PEER_LIBRARIES = $(addprefix -L,$(shell mpicc --showme:libdirs)) -lopen-pal
+$(filter $(BENCH)/peer_%,$(BENCH_PROGRAMS)): $(B)/obj/bench/worker.o
+
+$(BENCH_PROGRAMS): $(BENCH)/%: $(B)/obj/bench/%.o
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.o,$^) $(PEER_LIBRARIES) -o $@

@@ -1,0 +1,241 @@
+/*
+ * Runs one workload on one peer: PEER VARIANT WORKLOAD.
+ *
+ * For each byte on stdin it runs one turn and prints the figure. A peer that sits the workload out prints nothing.
+ */
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "peer.h"
+
+#define BASE ((uintptr_t)1 << 44)
+
+enum { STEP = 1024, STALLS = 9 };
+
+static const struct workload *workload;
+static uintptr_t *buffers, *order;
+static size_t order_length, position, length;
+static double bytes_a_region;
+
+static _Atomic uint64_t pins;
+static _Atomic bool slow_pins, pinning, helper_done;
+static pthread_barrier_t turn_starts, turn_ends;
+static double helper_rate;
+
+void backend_pin(void)
+{
+    /* One thread pins at a time, and a locked addition would be a cost of the backend's. */
+    atomic_store_explicit(&pins, atomic_load_explicit(&pins, memory_order_relaxed) + 1, memory_order_relaxed);
+    if (atomic_load_explicit(&slow_pins, memory_order_relaxed)) {
+        atomic_store_explicit(&pinning, true, memory_order_relaxed);
+        usleep(1000);
+        atomic_store_explicit(&pinning, false, memory_order_relaxed);
+    }
+}
+
+static double resident_bytes(void)
+{
+    char line[128];
+    double kib = 0;
+    FILE *const file = fopen("/proc/self/smaps_rollup", "r");
+
+    REQUIRE(file);
+    while (fgets(line, sizeof(line), file))
+        if (strncmp(line, "Anonymous:", 10) == 0)
+            kib = strtod(line + 10, NULL);
+    fclose(file);
+    return kib * 1024;
+}
+
+static bool between_buffers(void)
+{
+    return workload->work == MISS || workload->work == MISS_CPU || workload->work == TREE_UPDATE;
+}
+
+/* Lay out the buffers, and draw the order of requests beforehand, long enough that no peer can learn it. */
+static void plan(void)
+{
+    const size_t count = workload->count ? workload->count : 1;
+
+    length = workload->work == HIT_INSIDE ? 4 * KIB : workload->size;
+    order_length = ((workload->work == HIT_INSIDE ? 32 : 4) * count / STEP + 16) * STEP;
+    buffers = malloc(count * sizeof(*buffers));
+    order = malloc(order_length * sizeof(*order));
+    REQUIRE(buffers && order);
+    buffers[0] = BASE;
+    for (size_t i = 1; i < count; i++)
+        buffers[i] = buffers[i - 1] + (workload->stride ? workload->stride : (2 + random_below(200)) * workload->size);
+    for (size_t i = 0; i < order_length; i++) {
+        order[i] = buffers[random_below(count)];
+        if (workload->work == HIT_INSIDE)
+            order[i] += random_below(workload->size - length);
+        if (between_buffers())
+            order[i] += workload->size;
+    }
+}
+
+static void populate(void)
+{
+    const double before = resident_bytes();
+
+    if (is_tree_work(workload))
+        for (size_t i = 0; i < workload->count; i++)
+            peer_tree_insert(buffers[i], workload->size);
+    else
+        peer_touch(buffers, workload->count, workload->size);
+    if (workload->work == MEMORY)
+        bytes_a_region = (resident_bytes() - before) / (double)workload->count;
+}
+
+static void run_step(const uintptr_t *addrs)
+{
+    if (workload->work == TREE_FIND) {
+        peer_tree_find(addrs, STEP, length);
+    } else if (workload->work == HIT_WINDOW) {
+        peer_touch_window(addrs, STEP, length);
+    } else if (workload->work == TREE_UPDATE) {
+        for (size_t i = 0; i < STEP; i++) {
+            peer_tree_insert(addrs[i], length);
+            peer_tree_delete(addrs[i], length);
+        }
+    } else if (between_buffers()) {
+        for (size_t i = 0; i < STEP; i++) {
+            peer_touch(&addrs[i], 1, length);
+            peer_invalidate(addrs[i], length);
+        }
+    } else {
+        peer_touch(addrs, STEP, length);
+    }
+}
+
+/* Returns how many operations fitted in one turn, and how long they took. */
+static uint64_t run_for_a_turn(size_t *at, double *elapsed)
+{
+    const double start = now_ns();
+    uint64_t done = 0;
+
+    do {
+        run_step(order + *at);
+        *at = (*at + STEP) % order_length;
+        done += STEP;
+    } while ((*elapsed = now_ns() - start) < TURN_TIME);
+    return done;
+}
+
+/* Two threads on one CPU would take turns instead of meeting. */
+static void take_cpu(int nth)
+{
+    cpu_set_t allowed, one;
+
+    REQUIRE(sched_getaffinity(getppid(), sizeof(allowed), &allowed) == 0);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &allowed) && nth-- == 0) {
+            CPU_ZERO(&one);
+            CPU_SET(cpu, &one);
+            sched_setaffinity(0, sizeof(one), &one);
+        }
+    }
+}
+
+/* Every worker has this second thread, since glibc skips its atomics in a process that has one alone. */
+static void *helper(void *unused)
+{
+    uintptr_t fresh = BASE + GIB;
+    size_t at = 0;
+    double elapsed;
+
+    (void)unused;
+    take_cpu(1);
+    for (;;) {
+        pthread_barrier_wait(&turn_starts);
+        if (workload->work == HIT_SHARED) {
+            const uint64_t done = run_for_a_turn(&at, &elapsed);
+
+            helper_rate = (double)done / elapsed;
+        } else {
+            for (int i = 0; i < STALLS; i++, fresh += workload->stride) {
+                usleep(200);
+                peer_touch(&fresh, 1, length);
+            }
+            atomic_store_explicit(&helper_done, true, memory_order_relaxed);
+        }
+        pthread_barrier_wait(&turn_ends);
+    }
+    return NULL;
+}
+
+/* The median, over the helper's registrations, of the slowest hit that began during each. */
+static double stalled_turn(void)
+{
+    double slowest[STALLS] = {0};
+    size_t seen = 0;
+
+    atomic_store_explicit(&slow_pins, true, memory_order_relaxed);
+    atomic_store_explicit(&helper_done, false, memory_order_relaxed);
+    pthread_barrier_wait(&turn_starts);
+    while (!atomic_load_explicit(&helper_done, memory_order_relaxed)) {
+        if (!atomic_load_explicit(&pinning, memory_order_relaxed) || seen == STALLS)
+            continue;
+        do {
+            const double start = now_ns();
+            peer_touch(buffers, 1, length);
+            const double took = now_ns() - start;
+
+            slowest[seen] = took > slowest[seen] ? took : slowest[seen];
+        } while (atomic_load_explicit(&pinning, memory_order_relaxed));
+        seen++;
+    }
+    pthread_barrier_wait(&turn_ends);
+    return seen ? median(slowest, seen) : stalled_turn();
+}
+
+static double timed_turn(void)
+{
+    const uint64_t pins_before = atomic_load_explicit(&pins, memory_order_relaxed);
+    const double cpu_before = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+    double elapsed;
+
+    if (workload->work == HIT_SHARED)
+        pthread_barrier_wait(&turn_starts);
+    const uint64_t done = run_for_a_turn(&position, &elapsed);
+    if (workload->work == HIT_SHARED)
+        pthread_barrier_wait(&turn_ends);
+
+    /* A hit that registers, or a miss that does not, is some other workload. */
+    const bool misses = workload->work == MISS || workload->work == MISS_CPU;
+    REQUIRE(atomic_load_explicit(&pins, memory_order_relaxed) - pins_before == (misses ? done : 0));
+    if (workload->work == MISS_CPU)
+        elapsed = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
+    return 1 / ((double)done / elapsed + helper_rate);
+}
+
+int main(int argc, char **argv)
+{
+    pthread_t thread;
+
+    REQUIRE(argc == 3);
+    for (size_t i = 0; i < WORKLOADS; i++)
+        if (strcmp(workloads[i].name, argv[2]) == 0)
+            workload = &workloads[i];
+    REQUIRE(workload);
+    pthread_barrier_init(&turn_starts, NULL, 2);
+    pthread_barrier_init(&turn_ends, NULL, 2);
+    REQUIRE(pthread_create(&thread, NULL, helper, NULL) == 0);
+    if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload))
+        _exit(0);
+    plan();
+    populate();
+    if (workload->work == HIT_SHARED || workload->work == HIT_STALLED)
+        take_cpu(0);
+
+    while (getchar() != EOF) {
+        printf("%f\n", workload->work == MEMORY        ? bytes_a_region
+                       : workload->work == HIT_STALLED ? stalled_turn()
+                                                       : timed_turn());
+        fflush(stdout);
+    }
+    _exit(0);
+}
