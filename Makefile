@@ -20,9 +20,9 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER) -pthread $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZER) -pthread $(CFLAGS) $(LDFLAGS)
 
-LIBRARY_FLAGS := -Isrc -Wconversion -fPIC -fvisibility=hidden -fno-plt $(if $(filter 1,$(INLINE_RCU)),-D_LGPL_SOURCE)
+LIBRARY_FLAGS := -Isrc -Wconversion -fPIC -fvisibility=hidden -fno-plt -fno-semantic-interposition $(if $(filter 1,$(INLINE_RCU)),-D_LGPL_SOURCE)
 # nodelete: our threads outlive dlclose. now: the monitor's thread must never wait for the dynamic linker's lock.
-SHARED = -shared -Wl,-soname,$(@F),--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
+SHARED = -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c)

@@ -31,7 +31,8 @@ void backend_pin(void)
     atomic_store_explicit(&pins, atomic_load_explicit(&pins, memory_order_relaxed) + 1, memory_order_relaxed);
     if (atomic_load_explicit(&slow_pins, memory_order_relaxed)) {
         atomic_store_explicit(&pinning, true, memory_order_relaxed);
-        usleep(1000);
+        for (const double end = now_ns() + 1e6; now_ns() < end;)
+            continue;
         atomic_store_explicit(&pinning, false, memory_order_relaxed);
     }
 }
@@ -67,7 +68,8 @@ static void plan(void)
     REQUIRE(buffers && order);
     buffers[0] = BASE;
     for (size_t i = 1; i < count; i++)
-        buffers[i] = buffers[i - 1] + (workload->stride ? workload->stride : (2 + random_below(200)) * workload->size);
+        buffers[i] =
+            buffers[i - 1] + (workload->stride ? workload->stride : workload->size + (1 + random_below(200)) * 4 * KIB);
     for (size_t i = 0; i < order_length; i++) {
         order[i] = buffers[random_below(count)];
         if (workload->work == HIT_INSIDE)

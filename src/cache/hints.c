@@ -8,11 +8,7 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-enum {
-    FIRST_SHIFT = 64 - 8,
-    /* A full bucket admits one in this many hints for inner pages, so random offsets rarely write a shared line. */
-    INNER_ADMISSION = 32,
-};
+enum { FIRST_SHIFT = 64 - 8, MAX_KEYS = 4 };
 
 static size_t buckets_at(unsigned shift)
 {
@@ -54,31 +50,23 @@ void hints_destroy(struct hints *hints)
             os_unmap(hints->mapped[shift], bytes_at(shift));
 }
 
-static uint64_t first_page_hash(const struct record *record)
+/* The hashes at which @record is hinted from the start. Returns how many. */
+static unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
 {
-    return hint_hash((uintptr_t)record->region.addr, record->region.tag);
+    const uintptr_t base = (uintptr_t)record->region.addr;
+    const unsigned grain = hint_grain_of(record), bits = HINT_PAGE_BITS + grain;
+    unsigned count = 0;
+
+    keys[count++] = hint_hash(base, 0, record->region.tag);
+    for (uintptr_t piece = base >> bits; grain && piece <= (base + record->region.length - 1) >> bits; piece++)
+        keys[count++] = hint_hash(piece << bits, grain, record->region.tag);
+    return count;
 }
 
-/* The way that holds @record, or HINT_WAYS. */
-static unsigned way_of(const struct hint_bucket *bucket, const struct record *record)
+static struct record *in_way(const struct hint_bucket *bucket, unsigned way)
 {
-    unsigned way = 0;
-
-    while (way < HINT_WAYS && atomic_load_explicit(&bucket->way[way], memory_order_relaxed) != record)
-        way++;
-    return way;
-}
-
-/* The way for a new hint: that of a dead record with the same mark, which would shadow it; an empty one; or none. */
-static unsigned vacant_way(const struct hint_bucket *bucket, uint64_t hash)
-{
-    for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
-        const struct record *const record = hint_first(bucket, matches);
-
-        if (!record || !(atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_ALIVE))
-            return (unsigned)__builtin_ctzll(matches) / 8;
-    }
-    return way_of(bucket, NULL);
+    /* Pairs with set_way(), as in hint_first(). */
+    return atomic_load_explicit(&bucket->way[way], memory_order_acquire);
 }
 
 static void set_way(struct hint_bucket *bucket, unsigned way, uint64_t hash, struct record *record)
@@ -90,11 +78,45 @@ static void set_way(struct hint_bucket *bucket, unsigned way, uint64_t hash, str
     atomic_store_explicit(&bucket->marks, others | hint_mark(hash) << 8 * way, memory_order_relaxed);
 }
 
-static void put(struct hint_bucket *bucket, uint64_t hash, struct record *record, uint64_t turn)
+/* The way that has this very hint; else that of a dead record which would shadow it; else an empty one; or HINT_WAYS.
+ */
+static unsigned way_for(const struct hint_bucket *bucket, uint64_t hash, const struct record *record)
 {
-    const unsigned way = vacant_way(bucket, hash);
+    unsigned best = HINT_WAYS;
 
-    set_way(bucket, way < HINT_WAYS ? way : (unsigned)(turn % HINT_WAYS), hash, record);
+    for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
+        const unsigned way = hint_way(matches);
+        const struct record *const other = in_way(bucket, way);
+
+        if (other == record)
+            return way;
+        if (best == HINT_WAYS && other && !(atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE))
+            best = way;
+    }
+    for (unsigned way = 0; best == HINT_WAYS && way < HINT_WAYS; way++)
+        if (!in_way(bucket, way))
+            best = way;
+    return best;
+}
+
+/* In a full bucket, way @victim is taken, or none if that is HINT_WAYS. Writes nothing if the hint is there. */
+static void put(struct hint_bucket *bucket, uint64_t hash, struct record *record, unsigned victim)
+{
+    unsigned way = way_for(bucket, hash, record);
+
+    if (way < HINT_WAYS && in_way(bucket, way) == record)
+        return;
+    way = way < HINT_WAYS ? way : victim;
+    if (way < HINT_WAYS)
+        set_way(bucket, way, hash, record);
+}
+
+static void put_all(uintptr_t table, struct record *record)
+{
+    uint64_t keys[MAX_KEYS];
+
+    for (unsigned i = 0, count = keys_of(record, keys); i < count; i++)
+        put(hint_bucket_in(table, keys[i]), keys[i], record, (uint16_t)keys[i] % HINT_WAYS);
 }
 
 static void fill(uintptr_t table, const struct tree *tree)
@@ -103,17 +125,16 @@ static void fill(uintptr_t table, const struct tree *tree)
 
     read_enter();
     walk_overlapping(&walk, tree_root(tree), 0, UINTPTR_MAX);
-    while (walk_next(&walk)) {
-        const uint64_t hash = first_page_hash(walk.at.value);
-
-        put(hint_bucket_in(table, hash), hash, walk.at.value, hash);
-    }
+    while (walk_next(&walk))
+        put_all(table, walk.at.value);
     read_leave();
 }
 
-static bool crowded(uintptr_t table, size_t regions)
+/* A program tends to use one kind of a long region's hints, and the others give way, so it counts as one and a half. */
+static bool crowded(const struct hints *hints, uintptr_t table, size_t regions)
 {
-    return regions > buckets_at(table & 63) * HINT_WAYS / 2;
+    return 2 * regions + atomic_load_explicit(&hints->long_regions, memory_order_relaxed) >
+           buckets_at(table & 63) * HINT_WAYS;
 }
 
 static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t regions)
@@ -124,10 +145,10 @@ static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t r
 
     const uintptr_t old = atomic_load_explicit(&hints->table, memory_order_relaxed);
     const unsigned shift = old & 63;
-    const uintptr_t table = crowded(old, regions) ? map_table(hints, shift - 1) : 0;
+    const uintptr_t table = crowded(hints, old, regions) ? map_table(hints, shift - 1) : 0;
     if (table) {
         fill(table, tree);
-        /* Pairs with hints_bucket(). */
+        /* Pairs with hints_table(). */
         atomic_store_explicit(&hints->table, table, memory_order_release);
         /* A late reader of the old table finds zeros, which are no hints. */
         madvise(hints->mapped[shift], bytes_at(shift), MADV_DONTNEED);
@@ -137,28 +158,37 @@ static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t r
 
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions)
 {
-    const uint64_t hash = first_page_hash(record);
+    const uintptr_t table = hints_table(hints);
 
-    put(hints_bucket(hints, hash), hash, record, hash);
-    if (unlikely(crowded(atomic_load_explicit(&hints->table, memory_order_relaxed), regions)))
+    put_all(table, record);
+    if (hint_grain_of(record))
+        atomic_fetch_add_explicit(&hints->long_regions, 1, memory_order_relaxed);
+    if (unlikely(crowded(hints, table, regions)))
         grow(hints, tree, regions);
-}
-
-void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, uint64_t turn)
-{
-    const uint64_t hash = hint_hash(addr, record->region.tag);
-    struct hint_bucket *const bucket = hints_bucket(hints, hash);
-    const bool first_page = (addr ^ (uintptr_t)record->region.addr) >> HINT_PAGE_BITS == 0;
-
-    if (first_page || turn % INNER_ADMISSION == 0 || way_of(bucket, NULL) < HINT_WAYS)
-        put(bucket, hash, record, turn);
 }
 
 void hints_remove(struct hints *hints, const struct record *record)
 {
-    struct hint_bucket *const bucket = hints_bucket(hints, first_page_hash(record));
-    const unsigned way = way_of(bucket, record);
+    uint64_t keys[MAX_KEYS];
 
-    if (way < HINT_WAYS)
-        set_way(bucket, way, 0, NULL);
+    for (unsigned i = 0, count = keys_of(record, keys); i < count; i++) {
+        struct hint_bucket *const bucket = hints_bucket(hints, keys[i]);
+
+        for (uint64_t matches = hint_matches(bucket, keys[i]); matches; matches &= matches - 1)
+            if (hint_first(bucket, matches) == record)
+                set_way(bucket, hint_way(matches), 0, NULL);
+    }
+    if (hint_grain_of(record))
+        atomic_fetch_sub_explicit(&hints->long_regions, 1, memory_order_relaxed);
+}
+
+void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bool by_tree, uint64_t turn)
+{
+    const bool first_page = (addr ^ (uintptr_t)record->region.addr) >> HINT_PAGE_BITS == 0;
+    const uint64_t page = hint_hash(addr, 0, record->region.tag);
+    const uint64_t lost = hint_hash(addr, first_page ? 0 : hint_grain_of(record), record->region.tag);
+
+    if (by_tree)
+        put(hints_bucket(hints, lost), lost, record, (unsigned)(turn % HINT_WAYS));
+    put(hints_bucket(hints, page), page, record, HINT_WAYS);
 }

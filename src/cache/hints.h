@@ -1,5 +1,8 @@
 /*
- * Hints: a hash table from a page to the records that were last found there.
+ * Hints: a hash table from a piece of the address space to the records that were last found there.
+ *
+ * A piece is 4 KiB << grain. Every region is hinted at its first page, with grain 0. A longer one is also hinted at the
+ * two or three pieces of its own grain that it touches, so that any offset in it can be found without the tree.
  *
  * A hint promises nothing but that it points at a record, so racing writers may lose or mix entries, and a reader needs
  * no read section. A table stays mapped until the cache closes. The child of a fork finds it empty, which keeps the
@@ -21,15 +24,22 @@ struct hint_bucket {
 struct hints {
     /* The buckets' address, plus how far right to shift a hash to index them: one word, so that the two agree. */
     _Atomic uintptr_t table;
+    struct hint_bucket *mapped[64];                   /* every table so far, by its shift */
+    _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a grain of their own, which need more room */
     _Atomic bool growing;
-    struct hint_bucket *mapped[64]; /* every table so far, by its shift */
 };
 
-static inline uint64_t hint_hash(uintptr_t addr, uint64_t tag)
+/* The largest piece that is no longer than the region. */
+static inline unsigned hint_grain_of(const struct record *record)
+{
+    return 63 - (unsigned)__builtin_clzll(record->region.length >> HINT_PAGE_BITS | 1);
+}
+
+static inline uint64_t hint_hash(uintptr_t addr, unsigned grain, uint64_t tag)
 {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
     /* One multiplication clusters some strides, powers of two among them. Two leave no pattern. */
-    const uint64_t once = ((addr >> HINT_PAGE_BITS) + tag * odd) * odd;
+    const uint64_t once = ((addr >> HINT_PAGE_BITS >> grain) + tag * odd) * odd;
 
     return (once ^ once >> 32) * odd;
 }
@@ -44,10 +54,15 @@ static inline struct hint_bucket *hint_bucket_in(uintptr_t table, uint64_t hash)
     return (struct hint_bucket *)(table & ~(uintptr_t)63) + (hash >> (table & 63));
 }
 
-static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64_t hash)
+static inline uintptr_t hints_table(const struct hints *hints)
 {
     /* Pairs with the store in hints.c that publishes a table. */
-    return hint_bucket_in(atomic_load_explicit(&hints->table, memory_order_acquire), hash);
+    return atomic_load_explicit(&hints->table, memory_order_acquire);
+}
+
+static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64_t hash)
+{
+    return hint_bucket_in(hints_table(hints), hash);
 }
 
 /* The top bit of byte i is set if way i may be for @hash. */
@@ -59,24 +74,33 @@ static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t h
     return (difference - ones) & ~difference & ones << 7;
 }
 
-/* The record in the first of @matches, which is not 0. May be NULL. */
+/* The first of @matches, which is not 0. */
+static inline unsigned hint_way(uint64_t matches)
+{
+    return (unsigned)__builtin_ctzll(matches) / 8;
+}
+
+/* The record in that way. May be NULL. */
 static inline struct record *hint_first(const struct hint_bucket *bucket, uint64_t matches)
 {
     /* Pairs with the store in hints.c: the record's memory is mapped. */
-    return atomic_load_explicit(&bucket->way[(unsigned)__builtin_ctzll(matches) / 8], memory_order_acquire);
+    return atomic_load_explicit(&bucket->way[hint_way(matches)], memory_order_acquire);
 }
 
 /* @hints must be zeroed. Returns 0 or -ENOMEM. */
 int hints_init(struct hints *hints);
 void hints_destroy(struct hints *hints);
 
-/* Hint a leased record at its first page, and grow the table from @tree if @regions crowd it. */
+/* Hint a pending record, and grow the table from @tree if @regions crowd it. */
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions);
 
-/* The tree gave this leased record for @addr, and no hint did. @turn is any number that counts up. */
-void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, uint64_t turn);
-
-/* Make room by dropping the hint at a dead record's first page. Others, if any, are pushed out in time. */
+/* Undo hints_add() for a dead record. Hints from hints_repair() stay until they are pushed out. */
 void hints_remove(struct hints *hints, const struct record *record);
+
+/*
+ * This leased record was found for @addr, but not at the first try. Hint its page if there is room. If it took the
+ * tree, also put back the hint that must have been pushed out. @turn is any number that counts up.
+ */
+void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bool by_tree, uint64_t turn);
 
 #endif

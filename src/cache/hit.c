@@ -20,9 +20,11 @@ enum outcome {
 
 static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag)
 {
-    const uint64_t wanted = (flags & RIGHTS) | RECORD_LIVE | (tag ? RECORD_TAGGED : 0);
+    /* Flipped, a bit is set if it stands in the way: a right that the region lacks, death, or the wrong kind. */
+    const unsigned obstacles = (unsigned)(state ^ (RIGHTS | RECORD_LIVE | (tag ? RECORD_TAGGED : 0)));
 
-    return (state & (wanted | RECORD_TAGGED)) == wanted;
+    /* The flags that are no rights lie where the state keeps no bit. */
+    return !(obstacles & (flags | (unsigned)(RECORD_LIVE | RECORD_TAGGED)));
 }
 
 /* @state was read under the lease. */
@@ -83,9 +85,9 @@ static ALWAYS_INLINE bool try_record(struct search *search, struct record *recor
     return outcome == FOUND;
 }
 
-static bool hit_by_hint(struct search *search)
+static bool hit_by_hint(struct search *search, unsigned grain)
 {
-    const uint64_t hash = hint_hash(search->request->addr, search->request->tag);
+    const uint64_t hash = hint_hash(search->request->addr, grain, search->request->tag);
     const struct hint_bucket *const bucket = hints_bucket(&search->cache->hints, hash);
 
     for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
@@ -111,16 +113,35 @@ static bool hit_by_tree(struct search *search)
     return found;
 }
 
+/* Make the next search like this one shorter: mend the hints, and have this thread begin with the grain that works. */
+static void learn(const struct search *search, struct slot_block *block, unsigned grain, bool by_tree)
+{
+    struct record *const record = lease_record(search->lease);
+
+    hints_repair(&search->cache->hints, record, search->request->addr, by_tree, count_of(&block->hits));
+    /* Threads without a number share a block. */
+    if (!slots_offset)
+        return;
+    block->grain = (uint8_t)grain;
+    if (by_tree && hint_grain_of(record))
+        block->long_grain = (uint8_t)hint_grain_of(record);
+}
+
 static enum outcome find(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
 {
     struct search search = {cache, request, slots_find_empty(&cache->slots), NULL, ABSENT};
+    struct slot_block *const block = slots_mine(&cache->slots);
+    const unsigned other_grain = block->grain ? 0 : block->long_grain;
 
-    if (hit_by_hint(&search))
-        slots_count_hit(&cache->slots);
-    else if (hit_by_tree(&search))
-        hints_repair(&cache->hints, lease_record(search.lease), request->addr, slots_count_hit(&cache->slots));
-    else
-        return search.outcome;
+    if (!hit_by_hint(&search, block->grain)) {
+        if (other_grain != block->grain && hit_by_hint(&search, other_grain))
+            learn(&search, block, other_grain, false);
+        else if (hit_by_tree(&search))
+            learn(&search, block, 0, true);
+        else
+            return search.outcome;
+    }
+    slots_count_hit(&cache->slots);
     *lease = search.lease;
     return FOUND;
 }
@@ -163,26 +184,13 @@ static int lookup(struct pincache *cache, const struct request *request, struct 
     return !(request->flags & PINCACHE_UNCACHED) && find(cache, request, lease) == FOUND ? 0 : -ENOENT;
 }
 
-/* The first hint and this thread's next slot. Returns the slot, now a lease on a region that fits, or NULL. */
-static ALWAYS_INLINE struct lease_slot *lease_first_hint(struct pincache *cache, const struct request *request,
-                                                         uint64_t *state)
+static ALWAYS_INLINE struct record *first_hint(const struct pincache *cache, uintptr_t addr, unsigned grain)
 {
-    const uint64_t hash = hint_hash(request->addr, request->tag);
+    const uint64_t hash = hint_hash(addr, grain, 0);
     const struct hint_bucket *const bucket = hints_bucket(&cache->hints, hash);
     const uint64_t matches = hint_matches(bucket, hash);
 
-    if (unlikely(!matches))
-        return NULL;
-    struct record *const record = hint_first(bucket, matches);
-    struct slot_block *const block = slots_mine(&cache->slots);
-    struct lease_slot *const slot = &block->slot[block->cursor];
-    if (unlikely(!record || !slot_is_empty(slot)))
-        return NULL;
-    *state = slot_fill(&cache->slots, slot, record);
-    if (likely(fits(record, *state, request)))
-        return slot;
-    slot_empty(slot);
-    return NULL;
+    return likely(matches) ? hint_first(bucket, matches) : NULL;
 }
 
 static ALWAYS_INLINE int grant(struct pincache *cache, struct lease_slot *slot, struct pincache_lease **lease)
@@ -193,36 +201,52 @@ static ALWAYS_INLINE int grant(struct pincache *cache, struct lease_slot *slot, 
 }
 
 /*
- * The untagged calls pass their arguments on in registers and leave by tail calls, so that a hit needs no stack frame.
- * A zero length or a range that wraps fits no record, and so meets its check on the slow path.
+ * The untagged calls try one slot and one hint. All else is a tail call with the arguments still in their registers, so
+ * that a hit needs no stack frame. A zero length or a range that wraps fits no record, and meets its check in `slow`.
  */
-typedef int slow_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                      struct pincache_lease **lease);
-typedef int watched_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                         struct pincache_lease **lease, struct lease_slot *slot);
+typedef int path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                 struct pincache_lease **lease);
 
 static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                   struct pincache_lease **lease, slow_path *slow, watched_path *watched)
+                                   struct pincache_lease **lease, path *slow, path *next_slot, path *watched)
 {
-    const struct request request = {(uintptr_t)addr, length, flags, 0, NULL};
-    uint64_t state;
+    if (unlikely(!cache || flags & ~HIT_FLAGS))
+        return slow(cache, addr, length, flags, lease);
+    struct slot_block *const block = slots_mine(&cache->slots);
+    struct lease_slot *const slot = &block->slot[block->cursor];
+    if (unlikely(!slot_is_empty(slot)))
+        return next_slot(cache, addr, length, flags, lease);
+    if (unlikely(!lease))
+        return -EINVAL;
+    struct record *const record = first_hint(cache, (uintptr_t)addr, block->grain);
+    if (unlikely(!record))
+        return slow(cache, addr, length, flags, lease);
 
-    if (unlikely(!cache) || unlikely(!lease) || unlikely(!addr) || unlikely(flags & ~HIT_FLAGS))
+    const uint64_t state = slot_fill(&cache->slots, slot, record);
+    if (unlikely(!state_suits(state, flags, 0) || !record_covers(record, (uintptr_t)addr, length) || !addr)) {
+        slot_empty(slot);
         return slow(cache, addr, length, flags, lease);
-    struct lease_slot *const slot = lease_first_hint(cache, &request, &state);
-    if (unlikely(!slot))
-        return slow(cache, addr, length, flags, lease);
-    if (state & RECORD_WATCHED)
-        return watched(cache, addr, length, flags, lease, slot);
+    }
+    if (unlikely(state & RECORD_WATCHED))
+        return watched(cache, addr, length, flags, lease);
     return grant(cache, slot, lease);
 }
 
-static ALWAYS_INLINE bool keep_watched(struct lease_slot *slot)
+static ALWAYS_INLINE bool move_cursor(struct pincache *cache)
 {
+    return slots_offset && block_find_empty(slots_mine(&cache->slots));
+}
+
+/* The slot at the cursor leases a watched region that fits. Keep that lease, or end it and return NULL. */
+static ALWAYS_INLINE struct lease_slot *keep_watched(struct pincache *cache)
+{
+    struct slot_block *const block = slots_mine(&cache->slots);
+    struct lease_slot *const slot = &block->slot[block->cursor];
+
     if (likely(confirm_watched(lease_record(lease_of_slot(slot))) == FOUND))
-        return true;
+        return slot;
     slot_empty(slot);
-    return false;
+    return NULL;
 }
 
 static NOINLINE int acquire_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -231,16 +255,24 @@ static NOINLINE int acquire_slow(struct pincache *cache, const void *addr, size_
     return acquire(cache, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}, lease);
 }
 
-static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                    struct pincache_lease **lease, struct lease_slot *slot)
+static NOINLINE int acquire_next_slot(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                      struct pincache_lease **lease)
 {
-    return keep_watched(slot) ? grant(cache, slot, lease) : acquire_slow(cache, addr, length, flags, lease);
+    return (move_cursor(cache) ? pincache_acquire : acquire_slow)(cache, addr, length, flags, lease);
+}
+
+static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                    struct pincache_lease **lease)
+{
+    struct lease_slot *const slot = keep_watched(cache);
+
+    return slot ? grant(cache, slot, lease) : acquire_slow(cache, addr, length, flags, lease);
 }
 
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                      struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_watched);
+    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_next_slot, acquire_watched);
 }
 
 static NOINLINE int lookup_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -249,16 +281,24 @@ static NOINLINE int lookup_slow(struct pincache *cache, const void *addr, size_t
     return lookup(cache, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}, lease);
 }
 
-static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                   struct pincache_lease **lease, struct lease_slot *slot)
+static NOINLINE int lookup_next_slot(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                     struct pincache_lease **lease)
 {
-    return keep_watched(slot) ? grant(cache, slot, lease) : lookup_slow(cache, addr, length, flags, lease);
+    return (move_cursor(cache) ? pincache_lookup : lookup_slow)(cache, addr, length, flags, lease);
+}
+
+static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                   struct pincache_lease **lease)
+{
+    struct lease_slot *const slot = keep_watched(cache);
+
+    return slot ? grant(cache, slot, lease) : lookup_slow(cache, addr, length, flags, lease);
 }
 
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                     struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_watched);
+    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_next_slot, lookup_watched);
 }
 
 int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,

@@ -14,7 +14,7 @@ static int start(struct pincache *cache)
 {
     const struct slab_type records = {
         .size = sizeof(struct record),
-        .limbo_offset = offsetof(struct record, limbo),
+        .tail_offset = offsetof(struct record, tail),
         .type_stable = true,
     };
     int error = tree_init(&cache->tree, false, &records);

@@ -86,7 +86,7 @@ static int pin_once(struct pincache *cache, const struct request *request, struc
 
     const int error = region_pin(cache, record);
     if (error) {
-        atomic_store_explicit(&record->state, 0, memory_order_relaxed);
+        atomic_fetch_sub_explicit(&record->state, RECORD_LEASE, memory_order_relaxed);
         reclaim_now(cache, record);
         return error;
     }
@@ -102,47 +102,59 @@ int miss_once(struct pincache *cache, const struct request *request, struct pinc
     return error ? error : pin_once(cache, request, lease);
 }
 
-/* One attempt to insert @record and delete a few dead records around it, which go in @swept. Returns how many. */
-static int draft_record(struct draft *draft, struct record *record, struct record **swept)
+/* What one attempt to publish a record met around it. */
+struct neighbours {
+    struct record *swept[SWEEP]; /* dead ones that the attempt deletes */
+    size_t count;
+    bool others; /* whether any are left */
+};
+
+static bool draft_record(struct draft *draft, struct record *record, struct neighbours *met)
 {
     const struct interval range = record_interval(record);
     struct walk walk;
-    int count = 0;
 
+    *met = (struct neighbours){0};
     draft_restart(draft);
     if (draft_insert(draft, range))
-        return -ENOMEM;
+        return false;
     walk_overlapping(&walk, draft->base, range.base, range.bound);
-    while (count < SWEEP && draft_has_room(draft) && walk_next(&walk)) {
+    while (walk_next(&walk)) {
         struct record *const other = walk.at.value;
 
+        if (met->count == SWEEP || !draft_has_room(draft)) {
+            met->others = true;
+            break;
+        }
         if (atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE)
-            continue;
-        if (draft_delete(draft, walk.at))
-            return -ENOMEM;
-        swept[count++] = other;
+            met->others = true;
+        else if (draft_delete(draft, walk.at))
+            return false;
+        else
+            met->swept[met->count++] = other;
     }
-    return count;
+    return true;
 }
 
-/* A pending record for @request, in the tree; or NULL. */
-static struct record *publish(struct pincache *cache, const struct request *request, uint64_t kind)
+/* A pending record for @request, in the tree; or NULL. If it overlaps nothing, *@alone_in is that version, else 0. */
+static struct record *publish(struct pincache *cache, const struct request *request, uint64_t kind, uint64_t *alone_in)
 {
-    struct record *swept[SWEEP];
+    struct neighbours met = {0};
     struct draft draft;
-    int count = -ENOMEM;
+    bool drafted = false;
 
     draft_open(&draft, &cache->tree);
     struct record *const record = new_record(cache, request, kind | RECORD_PENDING | RECORD_IN_TREE);
-    while (record && (count = draft_record(&draft, record, swept)) >= 0 && !draft_commit(&draft))
+    while (record && (drafted = draft_record(&draft, record, &met)) && !draft_commit(&draft))
         continue;
     /* Pairs with unlink_some() in reclaim.c. The draft's read section keeps these records from being reused. */
-    for (int i = 0; i < count; i++)
-        atomic_fetch_and_explicit(&swept[i]->state, ~RECORD_IN_TREE, memory_order_release);
-    if (record && count < 0)
-        draft_defer_item(&draft, record);
+    for (size_t i = 0; drafted && i < met.count; i++)
+        atomic_fetch_and_explicit(&met.swept[i]->state, ~RECORD_IN_TREE, memory_order_release);
+    if (record && !drafted)
+        draft_defer_item(&draft, &record->link);
+    *alone_in = drafted && !met.others ? draft.version : 0;
     draft_close(&draft);
-    return count < 0 ? NULL : record;
+    return drafted ? record : NULL;
 }
 
 /* Nothing unpins a pending record, so its first lease needs no check. */
@@ -195,7 +207,7 @@ static struct record *redundant(struct record *one, struct record *other)
     return one_serves ? other : other_serves ? one : NULL;
 }
 
-static void retire_redundant(struct pincache *cache, struct record *record, uint64_t kind)
+static void retire_redundant(struct pincache *cache, struct record *record, uint64_t kind, uint64_t alone_in)
 {
     const struct interval range = record_interval(record);
     struct record *loser = NULL;
@@ -203,7 +215,8 @@ static void retire_redundant(struct pincache *cache, struct record *record, uint
     struct walk walk;
 
     read_enter();
-    walk_overlapping(&walk, tree_root(&cache->tree), range.base, range.bound);
+    const struct node *const root = tree_root(&cache->tree);
+    walk_overlapping(&walk, root && root->version != alone_in ? root : NULL, range.base, range.bound);
     while (loser != record && walk_next(&walk)) {
         struct record *const other = walk.at.value;
         /* Pairs with go_live(): of two racing misses, at least one sees the other live. */
@@ -243,9 +256,11 @@ int miss(struct pincache *cache, const struct request *request, struct pincache_
     /* Or the report of this address's last mapping could kill the new region. */
     cache_settle(cache);
 
-    struct record *const record = publish(cache, request, kind);
+    uint64_t alone_in;
+    struct record *const record = publish(cache, request, kind, &alone_in);
     if (!record)
         return -ENOMEM;
+    hints_add(&cache->hints, record, &cache->tree, count_of(&cache->counts.regions));
     struct pincache_lease *const held = first_lease(cache, record);
     if (kind == RECORD_WATCHED && !monitor_watch((uintptr_t)record->region.addr, record->region.length)) {
         abandon(cache, record, held);
@@ -259,8 +274,7 @@ int miss(struct pincache *cache, const struct request *request, struct pincache_
         return error;
     }
     if (go_live(record)) {
-        hints_add(&cache->hints, record, &cache->tree, count_of(&cache->counts.regions));
-        retire_redundant(cache, record, kind);
+        retire_redundant(cache, record, kind, alone_in);
     } else {
         reclaim_enqueue(cache, record);
         reclaim_announce(cache);

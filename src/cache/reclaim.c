@@ -146,8 +146,9 @@ static size_t bury(struct pincache *cache, struct record *const *records, size_t
     for (size_t some = 1; some && buried < count;) {
         some = unlink_some(&draft, records + buried, count - buried);
         for (const size_t end = buried + some; buried < end; buried++) {
-            hints_remove(&cache->hints, records[buried]);
-            draft_defer_item(&draft, records[buried]);
+            if (!(atomic_load_explicit(&records[buried]->state, memory_order_relaxed) & RECORD_ONCE))
+                hints_remove(&cache->hints, records[buried]);
+            draft_defer_item(&draft, &records[buried]->link);
         }
     }
     draft_close(&draft);
@@ -186,6 +187,12 @@ static void schedule(struct reclaim *reclaim, bool any_new)
         waker_announce(&reclaim->waker);
 }
 
+/* waker_acknowledge() orders this after the store in reclaim_stop(), if it took that call's announcement. */
+static bool is_stopping(const struct reclaim *reclaim)
+{
+    return atomic_load_explicit(&reclaim->stopping, memory_order_relaxed);
+}
+
 /* Look once at each record that is dead now, until @budget are unpinned. Returns how many were. */
 static unsigned pass(struct pincache *cache, unsigned budget)
 {
@@ -193,7 +200,7 @@ static unsigned pass(struct pincache *cache, unsigned budget)
     struct queue again = {0};
     unsigned unpinned = 0;
 
-    if (atomic_load_explicit(&reclaim->stopping, memory_order_relaxed))
+    if (is_stopping(reclaim))
         return 0;
     const unsigned ticket = gate_enter(&reclaim->unpinning);
     pthread_mutex_lock(&reclaim->lock);
@@ -240,8 +247,10 @@ void reclaim_now(struct pincache *cache, struct record *record)
 void reclaim_help(struct pincache *cache)
 {
     if (unlikely(atomic_load_explicit(&cache->reclaim.arrivals, memory_order_relaxed) >= HELP_AFTER) &&
-        !callback_inside_any())
+        !callback_inside_any()) {
+        atomic_store_explicit(&cache->reclaim.helped, true, memory_order_relaxed);
         pass(cache, 2 * HELP_AFTER);
+    }
 }
 
 void reclaim_make_room(struct pincache *cache)
@@ -255,17 +264,18 @@ void reclaim_make_room(struct pincache *cache)
 static void *reclaim_run(void *argument)
 {
     struct pincache *const cache = argument;
-    struct pollfd wanted = {.fd = cache->reclaim.waker.fd, .events = POLLIN};
+    struct reclaim *const reclaim = &cache->reclaim;
+    struct pollfd wanted = {.fd = reclaim->waker.fd, .events = POLLIN};
 
-    /* Join liburcu now, so that it does not map memory at some moment that the host cannot foresee. */
-    read_enter();
-    read_leave();
-    /* waker_acknowledge() orders this load after the store in reclaim_stop(), if it took that call's announcement. */
-    while (!atomic_load_explicit(&cache->reclaim.stopping, memory_order_relaxed)) {
+    while (!is_stopping(reclaim)) {
         poll(&wanted, 1, -1);
         progress(cache, UINT_MAX);
-        if (!atomic_load_explicit(&cache->reclaim.stopping, memory_order_relaxed))
+        /* While misses come so fast that they reclaim, joining in would only fight them for the root. */
+        while (!is_stopping(reclaim)) {
             clock_sleep(THREAD_REST);
+            if (!atomic_exchange_explicit(&reclaim->helped, false, memory_order_relaxed))
+                break;
+        }
     }
     return NULL;
 }

@@ -22,6 +22,7 @@ struct queue {
 struct reclaim {
     _Alignas(CACHE_LINE) _Atomic(struct record *) inbox;
     _Atomic unsigned arrivals; /* since the inbox was last emptied; roughly */
+    _Atomic bool helped;       /* a miss has made a pass since the thread last looked */
     struct waker waker;
     struct gate unpinning;
     pthread_mutex_t lock; /* guards the queues and the timer; never held across a callback, nor taken by a hit */

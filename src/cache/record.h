@@ -29,7 +29,7 @@
 #define RECORD_TAGGED (UINT64_C(1) << 10)
 #define RECORD_ONCE (UINT64_C(1) << 11)  /* pinned for one use */
 #define RECORD_EAGER (UINT64_C(1) << 12) /* its last release unpins it, instead of queueing it */
-#define RECORD_LEASE (UINT64_C(1) << 24)
+#define RECORD_LEASE (UINT64_C(1) << 24) /* bits 16 to 23 stay clear, for state_suits() in hit.c */
 
 #define RECORD_ALIVE (RECORD_LIVE | RECORD_PENDING)
 #define RECORD_KIND (RECORD_STABLE | RECORD_TAGGED)
@@ -42,7 +42,7 @@ struct record {
         struct pincache_region region;
         struct {
             char read_through_the_tree[offsetof(struct pincache_region, arg)];
-            ck_stack_entry_t limbo;
+            struct slab_tail tail;
         };
     };
 };

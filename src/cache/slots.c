@@ -31,7 +31,7 @@ __attribute__((constructor(101))) static void make_exit_key(void)
     have_exit_key = pthread_key_create(&exit_key, give_number_back) == 0;
 }
 
-static bool take_number(void)
+bool slots_take_number(void)
 {
     if (!have_exit_key || pthread_setspecific(exit_key, &exit_key))
         return false;
@@ -60,28 +60,6 @@ void slots_init(struct slots *slots)
 
     slots->fenced = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) != 0;
     atomic_store_explicit(&slots->block[0].slot[0].record, &nobody, memory_order_relaxed);
-}
-
-struct lease_slot *slots_find_empty(struct slots *slots)
-{
-    if (unlikely(!slots_offset) && !take_number())
-        return NULL;
-
-    struct slot_block *const block = slots_mine(slots);
-    size_t i = block->cursor;
-    for (unsigned tried = 0; tried < BLOCK_SLOTS; tried++) {
-        if (slot_is_empty(&block->slot[i])) {
-            block->cursor = i;
-            return &block->slot[i];
-        }
-        i = i + 1 < BLOCK_SLOTS ? i + 1 : 0;
-    }
-    return NULL;
-}
-
-uint64_t slots_count_hit(struct slots *slots)
-{
-    return atomic_fetch_add_explicit(&slots_mine(slots)->hits, 1, memory_order_relaxed);
 }
 
 uint64_t slots_hits(const struct slots *slots)

@@ -21,7 +21,9 @@ struct lease_slot {
 
 struct slot_block {
     _Alignas(CACHE_LINE) _Atomic uint64_t hits;
-    size_t cursor; /* the slot to try first */
+    uint32_t cursor;    /* the slot to try first */
+    uint8_t grain;      /* the hints to try first: those of grain 0, or those of `long_grain` */
+    uint8_t long_grain; /* of the last long region that took a search of the tree */
     struct lease_slot slot[BLOCK_SLOTS];
 };
 
@@ -47,8 +49,28 @@ static inline bool slot_is_empty(const struct lease_slot *slot)
     return !atomic_load_explicit(&slot->record, memory_order_acquire);
 }
 
-/* An empty slot of this thread, at which its cursor then points, or NULL. */
-struct lease_slot *slots_find_empty(struct slots *slots);
+/* Give this thread a number. False if there is none left. */
+bool slots_take_number(void);
+
+/* Point the cursor of a numbered thread's block at an empty slot and return it; or NULL. */
+static inline struct lease_slot *block_find_empty(struct slot_block *block)
+{
+    uint32_t i = block->cursor;
+
+    for (unsigned tried = 0; tried < BLOCK_SLOTS; tried++) {
+        if (slot_is_empty(&block->slot[i])) {
+            block->cursor = i;
+            return &block->slot[i];
+        }
+        i = i + 1 < BLOCK_SLOTS ? i + 1 : 0;
+    }
+    return NULL;
+}
+
+static inline struct lease_slot *slots_find_empty(struct slots *slots)
+{
+    return likely(slots_offset) || slots_take_number() ? block_find_empty(slots_mine(slots)) : NULL;
+}
 
 /* Fill @slot, and return the state of @record. If that is live, the record stays pinned and unchanged. */
 static inline uint64_t slot_fill(const struct slots *slots, struct lease_slot *slot, struct record *record)
@@ -74,8 +96,15 @@ static inline void block_count_hit(struct slot_block *block)
                           memory_order_relaxed);
 }
 
-/* Count a hit from any thread. Returns the block's count. */
-uint64_t slots_count_hit(struct slots *slots);
+/* Count a hit from any thread. */
+static inline void slots_count_hit(struct slots *slots)
+{
+    if (likely(slots_offset))
+        block_count_hit(slots_mine(slots));
+    else
+        atomic_fetch_add_explicit(&slots->block[0].hits, 1, memory_order_relaxed);
+}
+
 uint64_t slots_hits(const struct slots *slots);
 
 /* After this, a scan sees every slot that leases a record which was dead before it. False if the kernel refused. */

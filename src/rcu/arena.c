@@ -26,18 +26,33 @@ struct collector {
 
 FORK_WIPED(struct collector, collector);
 
+static void make_calls(struct arena *arena, const ck_stack_entry_t *entry)
+{
+    struct slab_list done = {0};
+
+    for (; entry; entry = entry->next) {
+        struct arena_call *const call = (struct arena_call *)((uintptr_t)entry - offsetof(struct arena_call, entry));
+
+        call->function(call->context, call->argument);
+        slab_list_add(&done, &call->link);
+    }
+    slab_free(&arena->items, &done);
+}
+
 /* The caller is inside the arena's gate. */
 static void collect(struct arena *arena)
 {
     /* Pairs with the add in arena_deferred(): whatever is counted here has been pushed. */
     const size_t bytes = atomic_exchange_explicit(&arena->deferred, 0, memory_order_seq_cst);
-    ck_stack_entry_t *const nodes = slab_take_limbo(&arena->nodes);
-    ck_stack_entry_t *const items = slab_take_limbo(&arena->items);
+    const struct slab_list nodes = slab_take_limbo(&arena->nodes);
+    const struct slab_list items = slab_take_limbo(&arena->items);
+    const ck_stack_entry_t *const calls = ck_stack_batch_pop_upmc(&arena->calls);
 
     atomic_fetch_add_explicit(&arena->ripening, bytes, memory_order_relaxed);
     read_synchronize();
-    slab_recycle(&arena->nodes, nodes);
-    slab_recycle(&arena->items, items);
+    slab_free(&arena->nodes, &nodes);
+    slab_free(&arena->items, &items);
+    make_calls(arena, calls);
     atomic_fetch_sub_explicit(&arena->ripening, bytes, memory_order_relaxed);
 }
 

@@ -7,15 +7,26 @@
 #ifndef RCU_ARENA_H
 #define RCU_ARENA_H
 
+#include <ck_stack.h>
 #include <stdint.h>
 #include <sys/queue.h>
 
 #include "rcu/gate.h"
 #include "rcu/slab.h"
 
+/* A call to make after a grace period. It is one of the arena's items, and is freed when the call returns. */
+struct arena_call {
+    struct slab_link link;
+    struct slab_tail tail;
+    ck_stack_entry_t entry;
+    void (*function)(void *context, void *argument);
+    void *context, *argument;
+};
+
 struct arena {
     struct slab nodes;
     struct slab items;
+    ck_stack_t calls;
     _Atomic size_t deferred;  /* bytes in limbo */
     _Atomic size_t ripening;  /* bytes whose grace period is under way */
     _Atomic uint32_t process; /* the fork_id() whose collector knows this arena */
@@ -35,7 +46,19 @@ void arena_withdraw(struct arena *arena);
 void arena_destroy(struct arena *arena);
 
 /*
- * Report @bytes of objects given to slab_defer(). Call it after leaving the read section, as it may pause for a
+ * Have @call run after a grace period, with no lock held. Returns its size in bytes, for arena_deferred().
+ *
+ * Inside a read section: the grace period then orders the push too, which is how TSan, blind to ck's assembly, knows
+ * of it.
+ */
+static inline size_t arena_call_later(struct arena *arena, struct arena_call *call)
+{
+    ck_stack_push_upmc(&arena->calls, &call->entry);
+    return sizeof(*call);
+}
+
+/*
+ * Report @bytes that were deferred. Call it after leaving the read section, as it may pause for a
  * millisecond to let the collector catch up.
  */
 void arena_deferred(struct arena *arena, size_t bytes);

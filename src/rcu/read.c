@@ -84,9 +84,10 @@ void guests_wait(void)
 
 void read_synchronize(void)
 {
+    /* Guests first. If this thread has preempted a writer, waiting for it here is far shorter than liburcu's 10 ms. */
+    guests_wait();
     if (readers->use_liburcu) {
         urcu_bp_synchronize_rcu();
         TSAN_ACQUIRE(&grace_token);
     }
-    guests_wait();
 }

@@ -17,9 +17,11 @@
 
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
+#define ASAN_ENABLED 1
 #define ASAN_POISON(memory, size) __asan_poison_memory_region(memory, size)
 #define ASAN_UNPOISON(memory, size) __asan_unpoison_memory_region(memory, size)
 #else
+#define ASAN_ENABLED 0
 #define ASAN_POISON(memory, size) ((void)(memory), (void)(size))
 #define ASAN_UNPOISON(memory, size) ((void)(memory), (void)(size))
 #endif

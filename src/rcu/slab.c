@@ -69,7 +69,7 @@ static NOINLINE void *carve(struct slab *slab)
 
 void *slab_alloc(struct slab *slab)
 {
-    /* Acquires pair with the release in slab_recycle(): the object's link is set, and its readers are gone. */
+    /* Pairs with slab_free(): the object's link is set, and its readers are gone. seq_cst for guests (see read.h). */
     struct slab_link *object = atomic_load_explicit(&slab->free, memory_order_seq_cst);
 
     while (object) {
@@ -77,8 +77,9 @@ void *slab_alloc(struct slab *slab)
 
         if (atomic_compare_exchange_weak_explicit(&slab->free, &object, next, memory_order_seq_cst,
                                                   memory_order_seq_cst)) {
-            /* The collector wrote it last, so it is in another core's cache. */
-            __builtin_prefetch(next, 1);
+            /* It has sat out a grace period, so it is cold. */
+            for (size_t offset = 0; next && offset < slab->type.size; offset += CACHE_LINE)
+                __builtin_prefetch((const char *)next + offset, 1);
             ASAN_UNPOISON(object, slab->type.size);
             return object;
         }
@@ -86,37 +87,48 @@ void *slab_alloc(struct slab *slab)
     return carve(slab);
 }
 
-ck_stack_entry_t *slab_take_limbo(struct slab *slab)
+static struct slab_tail *tail_of(const struct slab *slab, struct slab_link *object)
 {
-    return ck_stack_batch_pop_upmc(&slab->limbo);
+    return (struct slab_tail *)((char *)object + slab->type.tail_offset);
 }
 
-void slab_recycle(struct slab *slab, ck_stack_entry_t *batch)
+size_t slab_defer(struct slab *slab, const struct slab_list *list)
 {
-    const struct slab_type *const type = &slab->type;
-    struct slab_link *first = NULL, *last = NULL;
+    if (!list->count)
+        return 0;
 
-    while (batch) {
-        struct slab_link *const object = (struct slab_link *)((char *)batch - type->limbo_offset);
+    /* Pairs with itself and with slab_take_limbo(). The read section keeps the head from being reused. */
+    struct slab_link *head = atomic_load_explicit(&slab->limbo, memory_order_seq_cst);
+    do {
+        atomic_store_explicit(&list->last->next, head, memory_order_relaxed);
+        tail_of(slab, list->first)->last = head ? tail_of(slab, head)->last : list->last;
+    } while (!atomic_compare_exchange_weak_explicit(&slab->limbo, &head, list->first, memory_order_seq_cst,
+                                                    memory_order_seq_cst));
+    return list->count * slab->type.size;
+}
 
-        batch = batch->next;
-        if (type->finish)
-            type->finish(object, type->context);
-        if (!type->type_stable)
-            ASAN_POISON(object + 1, type->size - sizeof(*object));
-        atomic_store_explicit(&object->next, first, memory_order_relaxed);
-        first = object;
-        last = last ? last : object;
-    }
-    if (!last)
+struct slab_list slab_take_limbo(struct slab *slab)
+{
+    /* Pairs with slab_defer(). */
+    struct slab_link *const first = atomic_exchange_explicit(&slab->limbo, NULL, memory_order_seq_cst);
+
+    return (struct slab_list){.first = first, .last = first ? tail_of(slab, first)->last : NULL};
+}
+
+void slab_free(struct slab *slab, const struct slab_list *list)
+{
+    if (!list->first)
         return;
+    if (ASAN_ENABLED && !slab->type.type_stable)
+        for (struct slab_link *each = list->first; each; each = atomic_load_explicit(&each->next, memory_order_relaxed))
+            ASAN_POISON(each + 1, slab->type.size - sizeof(*each));
 
     struct slab_link *head = atomic_load_explicit(&slab->free, memory_order_relaxed);
     do {
-        atomic_store_explicit(&last->next, head, memory_order_relaxed);
+        atomic_store_explicit(&list->last->next, head, memory_order_relaxed);
         /* Pairs with slab_alloc(). */
-    } while (
-        !atomic_compare_exchange_weak_explicit(&slab->free, &head, first, memory_order_release, memory_order_relaxed));
+    } while (!atomic_compare_exchange_weak_explicit(&slab->free, &head, list->first, memory_order_release,
+                                                    memory_order_relaxed));
 }
 
 struct slab_cursor slab_walk(struct slab *slab)

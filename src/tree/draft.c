@@ -3,8 +3,6 @@
 #include <ck_backoff.h>
 #include <string.h>
 
-#include "rcu/read.h"
-
 /* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level. */
 #define EDIT_NODES(levels) (3 * ((levels) + 1))
 _Static_assert(2 * EDIT_NODES(TREE_LEVELS) <= DRAFT_NODES, "two edits must always fit");
@@ -15,7 +13,7 @@ int tree_init(struct tree *tree, bool measured, const struct slab_type *items)
 {
     const struct slab_type nodes = {
         .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),
-        .limbo_offset = offsetof(struct node, limbo),
+        .tail_offset = offsetof(struct node, tail),
     };
 
     tree->measured = measured;
@@ -28,7 +26,8 @@ void draft_open(struct draft *draft, struct tree *tree)
     draft->deferred = 0;
     draft->backoff = BACKOFF_MIN;
     draft->owned = 0;
-    read_enter();
+    draft->nodes = draft->items = (struct slab_list){0};
+    draft->guest = guest_enter();
 }
 
 void draft_restart(struct draft *draft)
@@ -86,12 +85,6 @@ void draft_drop(struct draft *draft, struct node *node)
     draft->drop[draft->dropped++] = node;
 }
 
-static void defer(struct draft *draft, struct slab *slab, void *object)
-{
-    slab_defer(slab, object);
-    draft->deferred += slab->type.size;
-}
-
 bool draft_commit(struct draft *draft)
 {
     struct node *expected = draft->base;
@@ -108,22 +101,20 @@ bool draft_commit(struct draft *draft)
         return false;
     }
     for (unsigned i = 0; i < draft->dropped; i++)
-        defer(draft, &draft->tree->arena.nodes, draft->drop[i]);
+        slab_list_add(&draft->nodes, &draft->drop[i]->link);
     draft->owned -= draft->used;
     for (unsigned i = 0; i < draft->owned; i++)
         draft->own[i] = draft->own[draft->used + i];
     return true;
 }
 
-void draft_defer_item(struct draft *draft, void *item)
-{
-    defer(draft, &draft->tree->arena.items, item);
-}
-
 void draft_close(struct draft *draft)
 {
+    struct arena *const arena = &draft->tree->arena;
+
     for (unsigned i = 0; i < draft->owned; i++)
-        defer(draft, &draft->tree->arena.nodes, draft->own[i]);
-    read_leave();
-    arena_deferred(&draft->tree->arena, draft->deferred);
+        slab_list_add(&draft->nodes, &draft->own[i]->link);
+    draft->deferred += slab_defer(&arena->nodes, &draft->nodes) + slab_defer(&arena->items, &draft->items);
+    guest_leave(draft->guest);
+    arena_deferred(arena, draft->deferred);
 }

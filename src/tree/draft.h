@@ -8,13 +8,14 @@
  *     } while (!error && !draft_commit(&draft));
  *     draft_close(&draft);
  *
- * A draft is a read section, so its root cannot be reused under it and the swap has no ABA problem. It copies each
- * node once, however many edits touch it: a node that bears the draft's version is the draft's own.
+ * A draft is a guest's read section, so its root cannot be reused under it and the swap has no ABA problem. It copies
+ * each node once, however many edits touch it: a node that bears the draft's version is the draft's own.
  */
 #ifndef TREE_DRAFT_H
 #define TREE_DRAFT_H
 
 #include "rcu/arena.h"
+#include "rcu/read.h"
 #include "tree/node.h"
 
 struct tree {
@@ -41,7 +42,9 @@ struct draft {
     struct node *root;
     uint64_t version;
     size_t size;
-    size_t deferred; /* bytes, for arena_deferred() */
+    struct guest guest;
+    struct slab_list nodes, items; /* to be freed */
+    size_t deferred;               /* bytes, for arena_deferred() */
     unsigned backoff;
     unsigned owned, used, dropped;
     struct node *own[DRAFT_NODES];  /* allocated; the first `used` are in this attempt */
@@ -64,7 +67,10 @@ int draft_delete(struct draft *draft, struct interval interval);
 bool draft_commit(struct draft *draft);
 
 /* Free one of the arena's items along with the nodes that were replaced. */
-void draft_defer_item(struct draft *draft, void *item);
+static inline void draft_defer_item(struct draft *draft, struct slab_link *item)
+{
+    slab_list_add(&draft->items, item);
+}
 
 /* May pause, as arena_deferred() does. */
 void draft_close(struct draft *draft);

@@ -28,16 +28,28 @@ static int compare_tied(const struct node *node, unsigned i, const struct interv
     return (have > want) - (have < want);
 }
 
+/* How many slots have a lower base. Two rounds of counting, with no branch to mispredict. */
+static unsigned slots_below(const struct node *node, uintptr_t base)
+{
+    unsigned start = 0, count = 0;
+
+#pragma GCC unroll 3
+    for (unsigned i = 3; i < NODE_SLOTS - 1; i += 4)
+        start += 4 * (unsigned)((i < node->count) & (node->slot[i].base < base));
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < 4; i++)
+        count += (unsigned)((start + i < node->count) & (node->slot[start + i].base < base));
+    return start + count;
+}
+
 /* Fill @path with where @key is or belongs, and return whether it is there. */
 static bool locate(struct node *node, const struct interval *key, struct path *path)
 {
     path->top = node->height;
     for (;;) {
-        unsigned i = 0;
+        unsigned i = slots_below(node, key->base);
         int order = 1;
 
-        while (i < node->count && node->slot[i].base < key->base)
-            i++;
         while (i < node->count && node->slot[i].base == key->base && (order = compare_tied(node, i, key)) < 0)
             i++;
         /* Slot i is the first that does not start before the key, so an inner node has it there or just before. */
@@ -89,6 +101,13 @@ static void set_slot(struct node *node, unsigned i, struct interval content)
 static void refresh_slot(struct node *node, unsigned i)
 {
     set_slot(node, i, summary(node->slot[i].child));
+}
+
+/* The same as refresh_slot(), when @added is all that changed beneath it. */
+static void widen_slot(struct node *node, unsigned i, struct interval added)
+{
+    node->slot[i].base = added.base < node->slot[i].base ? added.base : node->slot[i].base;
+    node->bound[i] = added.bound > node->bound[i] ? added.bound : node->bound[i];
 }
 
 static void move_slots(const struct draft *draft, struct node *to, unsigned at, const struct node *from, unsigned first,
@@ -200,8 +219,10 @@ int draft_insert(struct draft *draft, struct interval interval)
         const unsigned i = path.index[height];
         const unsigned at = height && carrying ? i + 1 : i;
 
-        if (height)
+        if (height && carrying)
             refresh_slot(node, i);
+        else if (height)
+            widen_slot(node, i, interval);
         if (carrying && node->count == NODE_SLOTS) {
             struct node *const right = split(draft, node, at, carried);
 

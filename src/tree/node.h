@@ -26,7 +26,7 @@ struct interval {
 
 struct node {
     struct slab_link link;
-    ck_stack_entry_t limbo;
+    struct slab_tail tail;
     uint64_t version; /* of the draft that made it */
     size_t size;      /* in a root: how many intervals the tree has */
     unsigned count, height;

@@ -17,29 +17,14 @@ struct pincache_tree {
     void *context;
 };
 
-/* A deleted value, waiting out its grace period. */
-struct retiree {
-    struct slab_link link;
-    ck_stack_entry_t limbo;
-    void *value;
-    bool deleted; /* false if another thread deleted it first */
-};
-
-static void retire_value(const struct pincache_tree *tree, void *value)
+static void retire_value(void *context, void *value)
 {
+    const struct pincache_tree *const tree = context;
     struct callback frame;
 
     callback_enter(&frame, tree);
     tree->retire(value, tree->context);
     callback_leave(&frame);
-}
-
-static void finish_retiree(void *object, void *tree)
-{
-    const struct retiree *const retiree = object;
-
-    if (retiree->deleted)
-        retire_value(tree, retiree->value);
 }
 
 int pincache_tree_create(void (*retire)(void *value, void *context), void *context, struct pincache_tree **tree)
@@ -52,13 +37,9 @@ int pincache_tree_create(void (*retire)(void *value, void *context), void *conte
     made->retire = retire;
     made->context = context;
 
-    const struct slab_type retirees = {
-        .size = sizeof(struct retiree),
-        .limbo_offset = offsetof(struct retiree, limbo),
-        .finish = finish_retiree,
-        .context = made,
-    };
-    const int error = tree_init(&made->tree, true, retire ? &retirees : NULL);
+    const struct slab_type calls = {.size = sizeof(struct arena_call),
+                                    .tail_offset = offsetof(struct arena_call, tail)};
+    const int error = tree_init(&made->tree, true, retire ? &calls : NULL);
     if (error)
         os_unmap(made, sizeof(*made));
     else
@@ -126,7 +107,7 @@ int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t b
 
 int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value)
 {
-    struct retiree *retiree = NULL;
+    struct arena_call *call = NULL;
     struct draft draft;
     int error;
 
@@ -136,15 +117,18 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
     do {
         draft_restart(&draft);
         error = draft_delete(&draft, (struct interval){base, bound, value});
-        if (!error && tree->retire && !retiree) {
-            retiree = slab_alloc(&tree->tree.arena.items);
-            error = retiree ? 0 : -ENOMEM;
+        if (!error && tree->retire && !call) {
+            call = slab_alloc(&tree->tree.arena.items);
+            error = call ? 0 : -ENOMEM;
         }
     } while (!error && !draft_commit(&draft));
-    if (retiree) {
-        retiree->value = value;
-        retiree->deleted = !error;
-        draft_defer_item(&draft, retiree);
+    if (call && error) {
+        draft_defer_item(&draft, &call->link);
+    } else if (call) {
+        call->function = retire_value;
+        call->context = tree;
+        call->argument = value;
+        draft.deferred += arena_call_later(&tree->tree.arena, call);
     }
     draft_close(&draft);
     return error;
