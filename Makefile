@@ -49,7 +49,7 @@ setup: ## install the packages that the other goals named with it need
 	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
 
 demo: all ## copy a real file through real registrations (FILE= picks it)
-	@scripts/demo $(B)/pincache-copy $(if $(FILE),'$(FILE)')
+	@DEMO_SETUP=$(filter setup,$(MAKECMDGOALS)) scripts/demo $(B)/pincache-copy $(if $(FILE),'$(FILE)')
 
 # Everything that is compiled depends on this file: it changes with the flags, and it waits for setup under make -j.
 $(B)/flags: FORCE | $(filter setup,$(MAKECMDGOALS))

@@ -1,0 +1,225 @@
+#include "transport.h"
+
+#include <pincache/uring.h>
+#include <pincache/verbs.h>
+#include <unistd.h>
+
+#define MAX_CHUNK ((size_t)256 << 10)
+
+/* Other threads may take the room that a flush has just made. */
+enum { FLUSHES = 16 };
+
+static bool open_verbs(struct transport *transport, unsigned lanes, struct problem *problem)
+{
+    int error = device_open(&transport->device);
+
+    if (error == ENODEV)
+        return problem_note(problem, 0, "no RDMA device has an active port");
+    if (error)
+        return problem_note_locking(problem, error, "cannot open the RDMA device");
+    transport->backend = BACKEND_VERBS;
+    snprintf(transport->description, sizeof(transport->description), "RDMA write on %s",
+             ibv_get_device_name(transport->device.context->device));
+    error = pincache_verbs_open(transport->device.pd, 0, NULL, &transport->lanes[0].cache);
+    if (error)
+        return problem_note(problem, -error, "cannot open the cache");
+    transport->cache_count = 1;
+    for (; transport->lane_count < lanes; transport->lane_count++) {
+        struct lane *const lane = &transport->lanes[transport->lane_count];
+
+        lane->cache = transport->lanes[0].cache;
+        error = loopback_open(&lane->loopback, &transport->device);
+        if (error)
+            return problem_note_locking(problem, error, "cannot make a queue pair");
+    }
+    return true;
+}
+
+static bool open_uring(struct transport *transport, unsigned lanes, struct problem *problem)
+{
+    transport->backend = BACKEND_URING;
+    snprintf(transport->description, sizeof(transport->description), "io_uring fixed buffers");
+    while (transport->lane_count < lanes) {
+        struct lane *const lane = &transport->lanes[transport->lane_count];
+        int error = io_uring_queue_init(2, &lane->ring, 0);
+
+        if (error)
+            return problem_note_locking(problem, -error, "cannot set up io_uring");
+        transport->lane_count++;
+        error = pincache_uring_open(&lane->ring, NULL, &lane->cache);
+        if (error)
+            return problem_note(problem, -error, "cannot open a cache on io_uring (which needs Linux 5.19)");
+        transport->cache_count++;
+    }
+    return true;
+}
+
+/* Under a low memlock limit the chunks shrink, leaving half of it for regions that are on their way out. */
+static void size_chunks(struct transport *transport)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), parts = transport->backend == BACKEND_VERBS ? 2 : 1;
+    const size_t share = transport_stats(transport).max_bytes / 2 / parts / transport->lane_count;
+
+    transport->chunk_size = share > MAX_CHUNK ? MAX_CHUNK : share > page ? share / page * page : page;
+    transport->buffer_size = parts * transport->chunk_size;
+}
+
+static bool try_backend(struct transport *transport, enum backend backend, unsigned lanes, struct problem *problem)
+{
+    *transport = (struct transport){0};
+    if (!(backend == BACKEND_VERBS ? open_verbs : open_uring)(transport, lanes, problem)) {
+        transport_close(transport);
+        return false;
+    }
+    size_chunks(transport);
+    return true;
+}
+
+bool transport_open(struct transport *transport, enum backend backend, unsigned lanes, struct problem *problem)
+{
+    struct problem verbs = {0}, uring = {0};
+
+    if (backend != BACKEND_AUTO)
+        return try_backend(transport, backend, lanes, problem);
+    return try_backend(transport, BACKEND_VERBS, lanes, &verbs) ||
+           try_backend(transport, BACKEND_URING, lanes, &uring) ||
+           problem_note(problem, 0, "%s, and %s", verbs.text, uring.text);
+}
+
+void transport_close(struct transport *transport)
+{
+    for (unsigned i = 0; i < transport->cache_count; i++)
+        pincache_close(transport->lanes[i].cache);
+    for (unsigned i = 0; i < transport->lane_count; i++) {
+        if (transport->backend == BACKEND_VERBS)
+            loopback_close(&transport->lanes[i].loopback);
+        else
+            io_uring_queue_exit(&transport->lanes[i].ring);
+    }
+    if (transport->backend == BACKEND_VERBS)
+        device_close(&transport->device);
+}
+
+struct pincache_stats transport_stats(const struct transport *transport)
+{
+    struct pincache_stats sum = {0}, one = {.struct_size = sizeof(one)};
+
+    for (unsigned i = 0; i < transport->cache_count && pincache_get_stats(transport->lanes[i].cache, &one) == 0; i++) {
+        sum.hits += one.hits;
+        sum.pins += one.pins;
+        sum.max_bytes = one.max_bytes;
+    }
+    return sum;
+}
+
+/* A lease, or NULL. Idle regions of freed buffers count against the memlock limit, so a full backend gets a flush. */
+static struct pincache_lease *lease_for(const struct transport *transport, const struct lane *lane, const char *addr,
+                                        size_t length, unsigned flags, struct problem *problem)
+{
+    struct pincache_lease *lease;
+    char step[64];
+    int error;
+
+    for (unsigned flushes = 0; (error = pincache_acquire(lane->cache, addr, length, flags, &lease)); flushes++) {
+        if (error != -ENOMEM || flushes == FLUSHES) {
+            snprintf(step, sizeof(step), "cannot pin %s", size_text(length).text);
+            problem_note_locking(problem, -error, step);
+            return NULL;
+        }
+        for (unsigned i = 0; i < transport->cache_count; i++)
+            pincache_flush(transport->lanes[i].cache);
+    }
+    return lease;
+}
+
+/* One read or write of what is left of @chunk after @done bytes, through fixed buffer @index of @ring if there is one.
+ */
+static long transfer(struct io_uring *ring, int index, const struct chunk *chunk, char *memory, size_t done,
+                     bool writing)
+{
+    const int fd = writing ? chunk->files->dest : chunk->files->source;
+    const unsigned length = (unsigned)(chunk->length - done);
+    const uint64_t offset = chunk->offset + done;
+    struct io_uring_cqe *completion;
+    long result;
+
+    if (!ring) {
+        result = writing ? pwrite(fd, memory + done, length, (off_t)offset)
+                         : pread(fd, memory + done, length, (off_t)offset);
+        return result < 0 ? -errno : result;
+    }
+    if (writing)
+        io_uring_prep_write_fixed(io_uring_get_sqe(ring), fd, memory + done, length, offset, index);
+    else
+        io_uring_prep_read_fixed(io_uring_get_sqe(ring), fd, memory + done, length, offset, index);
+    result = io_uring_submit(ring);
+    if (result < 0)
+        return result;
+    while ((result = io_uring_wait_cqe(ring, &completion)) == -EINTR)
+        continue;
+    if (result < 0)
+        return result;
+    result = completion->res;
+    io_uring_cqe_seen(ring, completion);
+    return result;
+}
+
+static bool transfer_all(struct io_uring *ring, int index, const struct chunk *chunk, char *memory, bool writing,
+                         struct problem *problem)
+{
+    for (size_t done = 0; done < chunk->length;) {
+        const long result = transfer(ring, index, chunk, memory, done, writing);
+
+        if (result > 0)
+            done += (size_t)result;
+        else if (result != -EINTR)
+            return files_note_failure(chunk->files, writing, result, problem);
+    }
+    return true;
+}
+
+/* Read into the first half of the buffer, let the device write that to the second, and write the second out. */
+static bool copy_by_verbs(const struct transport *transport, const struct lane *lane, const struct chunk *chunk,
+                          struct problem *problem)
+{
+    char *const in = chunk->buffer, *const out = in + transport->chunk_size;
+    enum ibv_wc_status status = IBV_WC_GENERAL_ERR;
+
+    if (!transfer_all(NULL, 0, chunk, in, false, problem))
+        return false;
+    struct pincache_lease *const from = lease_for(transport, lane, in, chunk->length, chunk->flags, problem);
+    struct pincache_lease *const to =
+        from ? lease_for(transport, lane, out, chunk->length, chunk->flags | PINCACHE_REMOTE_WRITE, problem) : NULL;
+    if (to)
+        status = loopback_write(
+            &lane->loopback, (struct keyed){in, pincache_verbs_mr(pincache_lease_region(from))->lkey},
+            (struct keyed){out, pincache_verbs_mr(pincache_lease_region(to))->rkey}, (uint32_t)chunk->length);
+    pincache_release(from);
+    pincache_release(to);
+    if (status != IBV_WC_SUCCESS)
+        return problem_note(problem, 0, "an RDMA write failed: %s", ibv_wc_status_str(status));
+    return transfer_all(NULL, 0, chunk, out, true, problem);
+}
+
+static bool copy_by_uring(const struct transport *transport, struct lane *lane, const struct chunk *chunk,
+                          struct problem *problem)
+{
+    struct pincache_lease *const lease =
+        lease_for(transport, lane, chunk->buffer, chunk->length, chunk->flags | PINCACHE_LOCAL_WRITE, problem);
+
+    if (!lease)
+        return false;
+    const int index = pincache_uring_index(pincache_lease_region(lease));
+    const bool copied = transfer_all(&lane->ring, index, chunk, chunk->buffer, false, problem) &&
+                        transfer_all(&lane->ring, index, chunk, chunk->buffer, true, problem);
+    pincache_release(lease);
+    return copied;
+}
+
+bool transport_copy(const struct transport *transport, struct lane *lane, const struct chunk *chunk,
+                    struct problem *problem)
+{
+    if (transport->backend == BACKEND_VERBS)
+        return copy_by_verbs(transport, lane, chunk, problem);
+    return copy_by_uring(transport, lane, chunk, problem);
+}
