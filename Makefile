@@ -92,5 +92,5 @@ install: $(LIBRARIES) ## install the libraries, headers and pkg-config files
 clean: ## remove all that was built
 	rm -rf build
 
--include tests/rules.mk bench/rules.mk
+include tests/rules.mk bench/rules.mk scripts/lint.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

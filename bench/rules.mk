@@ -2,7 +2,7 @@
 BENCH := $(B)/bench
 BENCH_PROGRAMS := $(addprefix $(BENCH)/,compare monitor peer_pincache peer_ucx peer_openmpi peer_mutex)
 OPENMPI_FLAGS = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
-UCX_DIR := $(abspath build/ucx)
+UCX_DIR := $(abspath build/ucx$(subst /,-,$(UCX_PREFIX:%=-%)))
 
 .PHONY: bench bench-build
 bench: bench-build ## compare speed and memory with UCX, Open MPI and a mutex (ONLY= names workloads)
@@ -15,7 +15,11 @@ bench-build: $(BENCH_PROGRAMS)
 $(UCX_DIR)/version: | $(filter setup,$(MAKECMDGOALS))
 	scripts/find-ucx $(UCX_DIR) $(UCX_PREFIX)
 
-$(B)/obj/bench/peer_ucx.o: $(UCX_DIR)/version
+$(BENCH)/ucx-choice: FORCE
+	@mkdir -p $(@D)
+	@echo '$(UCX_DIR)' | cmp -s - $@ || echo '$(UCX_DIR)' >$@
+
+$(B)/obj/bench/peer_ucx.o: $(UCX_DIR)/version $(BENCH)/ucx-choice
 $(B)/obj/bench/peer_ucx.o: private OBJECT_FLAGS = -isystem $(UCX_DIR)/include
 $(B)/obj/bench/peer_openmpi.o: private OBJECT_FLAGS = $(OPENMPI_FLAGS)
 

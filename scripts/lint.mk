@@ -1,0 +1,30 @@
+# Formatting, static analysis and the type check.
+C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
+SCRIPTS = .ci/run tests/run $(wildcard tests/*.sh) $(filter-out %.mk,$(wildcard scripts/*))
+TIDY_TARGETS := $(addprefix tidy/,$(wildcard src/*/*.c tests/*.c tests/*/*.c bench/*.c) $(COPY_SOURCES))
+
+.PHONY: lint format lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS)
+lint: lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS) ## clang-format, clang-tidy, shellcheck, type check
+format lint-format lint-types lint-scripts $(TIDY_TARGETS): | $(filter setup,$(MAKECMDGOALS))
+
+format: ## reformat the C code
+	clang-format -i $(C_FILES)
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-types:
+	set -e; for compiler in gcc clang; do for inline in '' -D_LGPL_SOURCE; do \
+	    $$compiler $(LANGUAGE) -Isrc $$inline $(WARNINGS) -Wconversion -Werror -fsyntax-only $(LIBRARY_SOURCES); \
+	done; done
+
+# An atomic call without _explicit states no order, and clang knows the plain accesses that imply one.
+lint-orders:
+	! grep -nE '\batomic_(load|store|exchange|fetch_[a-z]+|compare_exchange_(weak|strong))\(' $(C_FILES)
+	clang $(LANGUAGE) -Isrc -Werror=atomic-implicit-seq-cst -fsyntax-only $(LIBRARY_SOURCES) $(COPY_SOURCES)
+
+lint-scripts:
+	shellcheck $(SCRIPTS)
+
+$(TIDY_TARGETS): tidy/%:
+	clang-tidy --quiet $* -- $(LANGUAGE) -Isrc $(WARNINGS) -Werror -fno-caret-diagnostics $(if $(findstring openmpi,$*),$(OPENMPI_FLAGS))

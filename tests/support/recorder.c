@@ -1,0 +1,185 @@
+#include "recorder.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+static int record_pin(void *context, struct pincache_region *region)
+{
+    struct recorder *const recorder = context;
+    struct registration *const registration = calloc(1, sizeof(*registration));
+
+    CHECK(registration && !get(&recorder->closes));
+    registration->region = *region;
+    const int error = recorder->on_pin ? recorder->on_pin(recorder, registration) : 0;
+    if (error) {
+        free(registration);
+        return error;
+    }
+    registration->number = tally(&recorder->pins);
+    region->handle = registration;
+    return 0;
+}
+
+static int record_unpin(void *context, const struct pincache_region *region)
+{
+    struct recorder *const recorder = context;
+    struct registration *const registration = region->handle;
+    const struct pincache_region *const pinned = &registration->region;
+
+    CHECK(!get(&recorder->closes) && registration->number);
+    CHECK(region->addr == pinned->addr && region->length == pinned->length && region->access == pinned->access &&
+          region->tag == pinned->tag && region->arg == pinned->arg);
+    const int error = recorder->on_unpin ? recorder->on_unpin(recorder, registration) : 0;
+    if (error)
+        return error;
+    if (registration->number < REMEMBERED_PINS)
+        CHECK(tally(&recorder->times_unpinned[registration->number]) == 1);
+    /* Volatile, or the store would go with the free, and a plain build would not notice a late use. */
+    *(volatile uint64_t *)&registration->number = 0;
+    free(registration);
+    tally(&recorder->unpins);
+    return 0;
+}
+
+static void record_close(void *context)
+{
+    struct recorder *const recorder = context;
+
+    CHECK(tally(&recorder->closes) == 1);
+}
+
+struct recorder *recorder_new(void)
+{
+    struct recorder *const recorder = calloc(1, sizeof(*recorder));
+
+    CHECK(recorder);
+    recorder->backend = (struct pincache_backend){
+        .struct_size = sizeof(recorder->backend),
+        .name = "recorder",
+        .context = recorder,
+        .pin = record_pin,
+        .unpin = record_unpin,
+        .close = record_close,
+    };
+    return recorder;
+}
+
+struct pincache_config recorder_config(const struct recorder *recorder, enum pincache_monitor monitor)
+{
+    return (struct pincache_config){
+        .struct_size = sizeof(struct pincache_config), .backend = &recorder->backend, .monitor = monitor};
+}
+
+struct recorder *recorder_open(enum pincache_monitor monitor, enum pincache_reclaim reclaim)
+{
+    struct recorder *const recorder = recorder_new();
+    struct pincache_config config = recorder_config(recorder, monitor);
+
+    config.reclaim = reclaim;
+    CHECK(pincache_open(&config, &recorder->cache) == 0);
+    return recorder;
+}
+
+/* Asked of the kernel itself, so that a fault in the library cannot pass for a reason to skip. */
+void require_monitor(void)
+{
+    struct uffdio_api api = {.api = UFFD_API};
+    const int uffd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+
+    if (uffd < 0)
+        lacks("monitor", errno);
+    const bool write_protect = ioctl(uffd, UFFDIO_API, &api) == 0 && api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP;
+    close(uffd);
+    if (!write_protect)
+        lacks("monitor", EOPNOTSUPP);
+}
+
+struct recorder *open_watching(void)
+{
+    require_monitor();
+
+    struct recorder *const recorder = recorder_open(PINCACHE_MONITOR_AUTO, PINCACHE_RECLAIM_THREAD);
+    CHECK(stats_of(recorder->cache).monitor == PINCACHE_MONITOR_KERNEL);
+    return recorder;
+}
+
+void recorder_close(struct recorder *recorder)
+{
+    CHECK(pincache_close(recorder->cache) == 0);
+    CHECK(get(&recorder->pins) == get(&recorder->unpins));
+    CHECK(get(&recorder->closes) == 1);
+    free(recorder);
+}
+
+const struct registration *registration_of(const struct pincache_lease *lease)
+{
+    const struct pincache_region *const region = pincache_lease_region(lease);
+    const struct registration *const registration = region->handle;
+
+    CHECK(registration->number && registration->region.addr == region->addr);
+    return registration;
+}
+
+static void check_serves(const struct pincache_lease *lease, const void *addr, size_t length, unsigned flags)
+{
+    const struct pincache_region *const region = &registration_of(lease)->region;
+
+    CHECK((uintptr_t)region->addr <= (uintptr_t)addr);
+    CHECK((uintptr_t)addr + length <= (uintptr_t)region->addr + region->length);
+    CHECK(!(flags & 0xf & ~region->access) && !region->tag);
+}
+
+struct pincache_lease *lease_on(struct recorder *recorder, const void *addr, size_t length, unsigned flags)
+{
+    struct pincache_lease *lease;
+
+    CHECK(pincache_acquire(recorder->cache, addr, length, flags, &lease) == 0);
+    check_serves(lease, addr, length, flags);
+    return lease;
+}
+
+uint64_t use(struct recorder *recorder, const void *addr, size_t length, unsigned flags)
+{
+    struct pincache_lease *const lease = lease_on(recorder, addr, length, flags);
+    const uint64_t number = registration_of(lease)->number;
+
+    pincache_release(lease);
+    return number;
+}
+
+uint64_t use_and_hit(struct recorder *recorder, const void *addr, size_t length)
+{
+    const uint64_t number = use(recorder, addr, length, 0);
+
+    CHECK(use(recorder, addr, length, 0) == number);
+    return number;
+}
+
+bool is_cached(struct recorder *recorder, const void *addr, size_t length, unsigned flags)
+{
+    struct pincache_lease *lease;
+    const int error = pincache_lookup(recorder->cache, addr, length, flags, &lease);
+
+    CHECK(error == 0 || error == -ENOENT);
+    if (error)
+        return false;
+    check_serves(lease, addr, length, flags);
+    pincache_release(lease);
+    return true;
+}
+
+uint64_t times_unpinned(const struct recorder *recorder, uint64_t number)
+{
+    CHECK(number < REMEMBERED_PINS);
+    return get(&recorder->times_unpinned[number]);
+}
+
+struct pincache_stats stats_of(struct pincache *cache)
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+
+    CHECK(pincache_get_stats(cache, &stats) == 0);
+    return stats;
+}
