@@ -191,7 +191,9 @@ static double stalled_turn(void)
         seen++;
     }
     pthread_barrier_wait(&turn_ends);
-    return seen ? median(slowest, seen) : stalled_turn();
+    /* On one CPU the two threads might never meet. */
+    REQUIRE(seen > 0);
+    return median(slowest, seen);
 }
 
 static double timed_turn(void)

@@ -58,8 +58,8 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* Copy a few chunks through @buffer. Returns whether there are more. */
-static bool copy_some(const struct worker *worker, char *buffer)
+/* Copy a few chunks through the buffer of @chunk. Returns whether there are more. */
+static bool copy_some(const struct worker *worker, struct chunk chunk)
 {
     struct pass *const pass = worker->pass;
     const size_t most = pass->transport->chunk_size;
@@ -70,7 +70,8 @@ static bool copy_some(const struct worker *worker, char *buffer)
         if (offset >= pass->files->size || atomic_load_explicit(&pass->stop, memory_order_relaxed))
             return false;
         const uint64_t left = pass->files->size - offset;
-        const struct chunk chunk = {pass->files, offset, left < most ? left : most, buffer, pass->flags};
+        chunk.offset = offset;
+        chunk.length = left < most ? left : most;
         if (!transport_copy(pass->transport, worker->lane, &chunk, pass->problem))
             return false;
         atomic_fetch_add_explicit(&pass->copied, chunk.length, memory_order_relaxed);
@@ -85,8 +86,9 @@ static void *work(void *argument)
 
     for (bool more = true; more && !problem_noted(pass->problem);) {
         char *const buffer = aligned_alloc((size_t)sysconf(_SC_PAGESIZE), pass->transport->buffer_size);
+        const struct chunk chunk = {.files = pass->files, .buffer = buffer, .flags = pass->flags};
 
-        more = buffer ? copy_some(worker, buffer) : problem_note(pass->problem, ENOMEM, "cannot allocate a buffer");
+        more = buffer ? copy_some(worker, chunk) : problem_note(pass->problem, ENOMEM, "cannot allocate a buffer");
         free(buffer);
     }
     return NULL;

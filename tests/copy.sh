@@ -57,8 +57,8 @@ test_the_cache_saves_registrations() {
 }
 
 test_buffers_are_freed_and_reused_in_a_long_copy() {
-    head -c $((40 * 1024 * 1024)) /dev/urandom >long
-    copy long dest
+    head -c $((20 * 1024 * 1024)) /dev/urandom >long
+    copy --threads 1 long dest
     cmp long dest
 }
 

@@ -50,7 +50,7 @@ static int pin_into_a_pipe(struct recorder *recorder, struct registration *regis
         return -ENOMEM;
     }
     for (; pinned->count < SAMPLES; pinned->count++) {
-        char *const word = (char *)region->addr + (2 * pinned->count + 1) * words / (2 * SAMPLES) * sizeof(uint64_t);
+        char *const word = (char *)region->addr + (2 * pinned->count + 1) * words / 2 / SAMPLES * sizeof(uint64_t);
 
         /* As a device's pin for writing does: the shared page of zeros would not follow a later store. */
         CHECK(madvise((char *)((uintptr_t)word & -PAGE), PAGE, MADV_POPULATE_WRITE) == 0);
@@ -89,7 +89,7 @@ static struct user new_user(struct recorder *recorder, uint64_t index)
 }
 
 /* Mark the pinned words that lie in the block, and read them as the device would. */
-static void compare(struct user *user, const struct pinned *pinned, char *block, size_t size)
+static void compare(struct user *user, const struct pinned *pinned, const char *block, size_t size)
 {
     uint64_t seen[SAMPLES];
     bool inside[SAMPLES];

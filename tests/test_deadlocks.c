@@ -24,19 +24,19 @@ void __sanitizer_malloc_hook(const volatile void *block, size_t size)
     note_allocation();
 }
 #else
-void *__libc_malloc(size_t size);
-void *__libc_calloc(size_t count, size_t size);
+void *glibc_malloc(size_t size) __asm__("__libc_malloc");
+void *glibc_calloc(size_t nmemb, size_t size) __asm__("__libc_calloc");
 
 void *malloc(size_t size)
 {
     note_allocation();
-    return __libc_malloc(size);
+    return glibc_malloc(size);
 }
 
-void *calloc(size_t count, size_t size)
+void *calloc(size_t nmemb, size_t size)
 {
     note_allocation();
-    return __libc_calloc(count, size);
+    return glibc_calloc(nmemb, size);
 }
 #endif
 
@@ -312,7 +312,7 @@ TEST(test_hits_go_on_wherever_another_thread_is_stopped)
     struct recorder *const recorder = open_manual();
     struct crew crew;
 
-    signal(SIGUSR1, freeze);
+    assert_int_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = freeze}, NULL), 0);
     use(recorder, fake_page(0), 500 * PAGE, 0);
     crew_start(&crew, 1, do_everything, recorder);
     for (size_t turn = 1; turn <= 500; turn++) {

@@ -1,6 +1,7 @@
 /* The monitor leaves its host unharmed: its memory, its signals, its children and its descriptors. */
 #include <dirent.h>
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "support/recorder.h"
 
@@ -71,8 +72,9 @@ TEST(test_memory_stays_bounded_while_the_program_only_unmaps)
     use_and_hit(recorder, memory, pages * PAGE);
     for (size_t i = 0; i < pages; i++) {
         assert_int_equal(madvise(memory + i * PAGE, PAGE, MADV_DONTNEED), 0);
-        assert_true(mmap(memory + i * PAGE, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
-                    MAP_FAILED);
+        /* The raw call, for which a sanitizer writes no shadow memory. */
+        assert_true(syscall(SYS_mmap, memory + i * PAGE, PAGE, 0L, (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED), -1L,
+                            0L) > 0);
         if (i == pages / 10)
             resident = status_of("RssAnon");
     }

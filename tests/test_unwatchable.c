@@ -70,18 +70,19 @@ TEST(test_a_range_that_is_only_partly_watchable)
 TEST(test_one_system_v_segment_in_place_of_another)
 {
     struct recorder *const recorder = open_watching();
-    char *addr = NULL;
+    char *const addr = map_pages(4);
 
+    assert_int_equal(munmap(addr, SIZE), 0);
     for (uint64_t round = 1; round <= 3; round++) {
         const int id = shmget(IPC_PRIVATE, SIZE, 0600);
-        char *const attached = shmat(id, addr, 0);
+        const char *const attached = shmat(id, addr, 0);
 
         assert_int_equal(shmctl(id, IPC_RMID, NULL), 0);
-        assert_true(attached != MAP_FAILED && (!addr || attached == addr));
-        addr = attached;
+        assert_ptr_equal(attached, addr);
         assert_int_equal(use(recorder, addr, SIZE, 0), round);
         assert_int_equal(shmdt(addr), 0);
     }
+    unmap_pages(addr, 4);
     recorder_close(recorder);
 }
 

@@ -140,7 +140,7 @@ TEST(test_a_full_table_is_enomem_until_an_entry_is_free)
     struct pincache *const cache = open_ring(0, PINCACHE_MONITOR_HOST);
     static struct pincache_lease *leases[TABLE + 1];
 
-    if (stats_of(cache).max_bytes < 2 * TABLE * PAGE) {
+    if (stats_of(cache).max_bytes < 2 * PAGE * TABLE) {
         close_ring(cache);
         lacks("pinning a whole table", ENOMEM);
     }

@@ -42,7 +42,8 @@ static struct ibv_mr *mr_of(const struct pincache_lease *lease)
     return pincache_verbs_mr(pincache_lease_region(lease));
 }
 
-static enum ibv_wc_status write_with(struct pincache *cache, uint32_t rkey, char *buffer, size_t length, char byte)
+static enum ibv_wc_status write_with(struct pincache *cache, uint32_t rkey, const char *buffer, size_t length,
+                                     char byte)
 {
     static char source[MIB];
 

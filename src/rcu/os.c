@@ -4,19 +4,41 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "common/clock.h"
 
+struct launch {
+    const char *name;
+    void *(*run)(void *);
+    void *argument;
+    _Atomic uint32_t begun;
+};
+
+static void *begin(void *argument)
+{
+    struct launch *const launch = argument;
+    void *(*const run)(void *) = launch->run;
+
+    argument = launch->argument;
+    prctl(PR_SET_NAME, launch->name);
+    /* Pairs with os_spawn(), whose frame then goes. A wake at a dead address is harmless: every waiter checks again. */
+    atomic_store_explicit(&launch->begun, 1, memory_order_release);
+    os_wake(&launch->begun);
+    return run(argument);
+}
+
 int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
+    struct launch launch = {name, run, argument, 0};
     sigset_t all, before;
 
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(thread, NULL, run, argument);
+    const int error = pthread_create(thread, NULL, begin, &launch);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error)
-        pthread_setname_np(*thread, name);
+    while (!error && !atomic_load_explicit(&launch.begun, memory_order_acquire))
+        os_wait(&launch.begun, 0, 0);
     return -error;
 }
 

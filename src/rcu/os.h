@@ -9,7 +9,11 @@
 
 #define HUGE_PAGE ((size_t)2 << 20)
 
-/* Start a thread with all signals blocked. Returns 0 or a negative errno. */
+/*
+ * Start a thread with all signals blocked. Returns 0 or a negative errno.
+ *
+ * Waits until it runs, so that what its start maps cannot land in a hole that the host makes afterwards.
+ */
 int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /* Sleep while *word is @expected, for at most @timeout nanoseconds unless that is 0. May wake early. */

@@ -13,7 +13,10 @@
 
 enum { DEADLINE_SECONDS = 240, NOBODY = 65534 };
 
+#define QUIET_SIZE (1024 * MIB)
+
 static uint64_t seed;
+static char *quiet_area;
 
 static void deadline_passed(int number)
 {
@@ -185,9 +188,25 @@ void in_child(void (*body)(void *argument), void *argument)
     CHECK(WIFEXITED(status) && WEXITSTATUS(status) == 0);
 }
 
+/*
+ * The kernel gives each new mapping the highest gap that fits. So below a very large gap, a hole that a test leaves for
+ * a moment is not taken by some other thread.
+ */
+static void find_quiet_area(void)
+{
+    quiet_area = mmap(NULL, 16 * QUIET_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    CHECK(quiet_area != MAP_FAILED && munmap(quiet_area, 16 * QUIET_SIZE) == 0);
+}
+
 char *map_pages(size_t pages)
 {
-    char *const guarded = mmap(NULL, (pages + 2) * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static counter used;
+    const size_t size = (pages + 2) * PAGE;
+
+    pthread_once(&once, find_quiet_area);
+    char *const wanted = quiet_area + atomic_fetch_add_explicit(&used, size, memory_order_relaxed) % QUIET_SIZE;
+    char *const guarded = mmap(wanted, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     CHECK(guarded != MAP_FAILED);
     CHECK(mprotect(guarded + PAGE, pages * PAGE, PROT_READ | PROT_WRITE) == 0);
