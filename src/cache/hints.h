@@ -11,14 +11,18 @@
 #ifndef CACHE_HINTS_H
 #define CACHE_HINTS_H
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "cache/record.h"
 #include "tree/draft.h"
 
 enum { HINT_WAYS = 7, HINT_PAGE_BITS = 12 };
 
 struct hint_bucket {
-    _Atomic uint64_t marks; /* byte i is some hash bits of the key of way i */
     _Atomic(struct record *) way[HINT_WAYS];
+    _Atomic uint64_t marks; /* byte i is some hash bits of the key of way i */
 };
 
 struct hints {
@@ -65,7 +69,25 @@ static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64
     return hint_bucket_in(hints_table(hints), hash);
 }
 
-/* The top bit of byte i is set if way i may be for @hash. */
+/*
+ * hint_matches() is the set of ways that may be for @hash, with HINT_MATCH_BITS bits for each, of which at most one is
+ * set. Every instruction here counts: the shorter a hit is, the more of them overlap their cache misses.
+ */
+#ifdef __SSE2__
+#define HINT_MATCH_BITS 1
+
+static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t hash)
+{
+    const __m128i marks = _mm_cvtsi64_si128((long long)atomic_load_explicit(&bucket->marks, memory_order_relaxed));
+    const __m128i low = _mm_cvtsi32_si128((int)hash);
+    /* Byte 3, which is hint_mark(), eight times. */
+    const __m128i wanted = _mm_shufflelo_epi16(_mm_unpacklo_epi8(low, low), 0xff);
+
+    return (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(marks, wanted)) & ((1U << HINT_WAYS) - 1);
+}
+#else
+#define HINT_MATCH_BITS 8
+
 static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t hash)
 {
     const uint64_t ones = UINT64_C(0x0001010101010101);
@@ -73,11 +95,12 @@ static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t h
 
     return (difference - ones) & ~difference & ones << 7;
 }
+#endif
 
 /* The first of @matches, which is not 0. */
 static inline unsigned hint_way(uint64_t matches)
 {
-    return (unsigned)__builtin_ctzll(matches) / 8;
+    return (unsigned)__builtin_ctzll(matches) / HINT_MATCH_BITS;
 }
 
 /* The record in that way. May be NULL. */

@@ -193,9 +193,9 @@ static ALWAYS_INLINE struct record *first_hint(const struct pincache *cache, uin
     return likely(matches) ? hint_first(bucket, matches) : NULL;
 }
 
-static ALWAYS_INLINE int grant(struct pincache *cache, struct lease_slot *slot, struct pincache_lease **lease)
+static ALWAYS_INLINE int grant(struct slot_block *block, struct lease_slot *slot, struct pincache_lease **lease)
 {
-    block_count_hit(slots_mine(&cache->slots));
+    block_count_hit(block);
     *lease = lease_of_slot(slot);
     return 0;
 }
@@ -229,7 +229,7 @@ static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, siz
     }
     if (unlikely(state & RECORD_WATCHED))
         return watched(cache, addr, length, flags, lease);
-    return grant(cache, slot, lease);
+    return grant(block, slot, lease);
 }
 
 static ALWAYS_INLINE bool move_cursor(struct pincache *cache)
@@ -266,7 +266,7 @@ static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, si
 {
     struct lease_slot *const slot = keep_watched(cache);
 
-    return slot ? grant(cache, slot, lease) : acquire_slow(cache, addr, length, flags, lease);
+    return slot ? grant(slots_mine(&cache->slots), slot, lease) : acquire_slow(cache, addr, length, flags, lease);
 }
 
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -292,7 +292,7 @@ static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, siz
 {
     struct lease_slot *const slot = keep_watched(cache);
 
-    return slot ? grant(cache, slot, lease) : lookup_slow(cache, addr, length, flags, lease);
+    return slot ? grant(slots_mine(&cache->slots), slot, lease) : lookup_slow(cache, addr, length, flags, lease);
 }
 
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/bitmap.h"
+#include "rcu/read.h"
 
 THREAD_LOCAL size_t slots_offset;
 
@@ -33,6 +34,9 @@ __attribute__((constructor(101))) static void make_exit_key(void)
 
 bool slots_take_number(void)
 {
+    /* Joining liburcu takes a lock. Done now, it cannot hold up the first lookup that needs the tree. */
+    read_enter();
+    read_leave();
     if (!have_exit_key || pthread_setspecific(exit_key, &exit_key))
         return false;
     const int taken = bitmap_take(numbers, ARRAY_SIZE(numbers));
