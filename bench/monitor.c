@@ -15,7 +15,7 @@
 #define SIZE (64 * KIB)
 #define HIT_TARGET 1.2
 
-enum { HITS = 50000, CALLS = 200 };
+enum { HITS = 50000, USES = 100, CALLS = 200, MAPPINGS = 10000 };
 
 static struct pincache *kernel, *host;
 static char *buffer;
@@ -53,16 +53,22 @@ static struct pincache_stats stats_of(struct pincache *cache)
     return stats;
 }
 
+static double time_touches(struct pincache *cache, const char *memory, int count)
+{
+    const double start = now_ns();
+
+    for (int i = 0; i < count; i++)
+        touch(cache, memory);
+    return (now_ns() - start) / count;
+}
+
 static double time_hits(struct pincache *cache)
 {
     const uint64_t hits = stats_of(cache).hits;
-    const double start = now_ns();
+    const double each = time_touches(cache, buffer, HITS);
 
-    for (int i = 0; i < HITS; i++)
-        touch(cache, buffer);
-    const double elapsed = now_ns() - start;
     REQUIRE(stats_of(cache).hits - hits == HITS);
-    return elapsed / HITS;
+    return each;
 }
 
 static double time_probes(int uffd)
@@ -97,6 +103,58 @@ static void report_hits(void)
            median(probe, ROUNDS), median(unwatched, ROUNDS), ratio, HIT_TARGET, ratio > HIT_TARGET ? ", MISSED" : "");
 }
 
+static void *hit_alongside(void *result)
+{
+    *(double *)result = time_touches(kernel, buffer, HITS);
+    return NULL;
+}
+
+/* Each thread's own time for a hit, while two make them at once. */
+static double time_shared_hits(void)
+{
+    pthread_t thread;
+    double theirs;
+
+    REQUIRE(pthread_create(&thread, NULL, hit_alongside, &theirs) == 0);
+    const double ours = time_touches(kernel, buffer, HITS);
+    pthread_join(thread, NULL);
+    return (ours + theirs) / 2;
+}
+
+static double time_misses(struct pincache *cache)
+{
+    const double start = now_ns();
+
+    for (int i = 0; i < USES; i++) {
+        pincache_invalidate(cache, buffer, SIZE);
+        touch(cache, buffer);
+    }
+    return (now_ns() - start) / USES;
+}
+
+/* The costs that could grow with the number of mappings. */
+static void report_slow_paths(void)
+{
+    char *const many = mmap(NULL, MAPPINGS * SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    double shared_hit[ROUNDS], watched[ROUNDS], unwatched[ROUNDS], unwatchable[ROUNDS];
+
+    REQUIRE(many != MAP_FAILED);
+    for (size_t i = 0; i < MAPPINGS; i += 2)
+        REQUIRE(mmap(many + i * SIZE, SIZE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+    for (size_t i = 0; i < ROUNDS; i++) {
+        shared_hit[i] = time_shared_hits();
+        watched[i] = time_misses(kernel);
+        unwatched[i] = time_misses(host);
+        unwatchable[i] = time_touches(kernel, many + (MAPPINGS - 2) * SIZE, USES);
+    }
+    REQUIRE(munmap(many, MAPPINGS * SIZE) == 0);
+    printf("| Among 10,000 mappings | Nanoseconds |\n| --- | --- |\n");
+    printf("| KERNEL hit, for each of two threads | %.0f |\n", median(shared_hit, ROUNDS));
+    printf("| KERNEL miss and invalidate | %.0f |\n", median(watched, ROUNDS));
+    printf("| HOST miss and invalidate | %.0f |\n", median(unwatched, ROUNDS));
+    printf("| KERNEL use of shared memory | %.0f |\n\n", median(unwatchable, ROUNDS));
+}
+
 struct unmapper {
     useconds_t pause;
     uint64_t unmaps;
@@ -113,7 +171,7 @@ static void *keep_unmapping(void *argument)
     REQUIRE(null_open(PINCACHE_MONITOR_KERNEL, &cache) == 0);
     for (; !atomic_load_explicit(&unmapper->stop, memory_order_relaxed); unmapper->unmaps++) {
         touch(cache, memory);
-        REQUIRE(munmap(memory, SIZE) == 0);
+        /* Mapping over it is an unmap that leaves no hole for another thread's mapping to fall into. */
         map(memory);
         if (unmapper->pause)
             usleep(unmapper->pause);
@@ -195,6 +253,7 @@ int main(void)
     touch(kernel, buffer);
     touch(host, buffer);
     report_hits();
+    report_slow_paths();
 
     printf("| Another thread's unmaps a second | lookups that hit | acquires that hit | mean acquire, µs |\n");
     printf("| --- | --- | --- | --- |\n");

@@ -110,6 +110,13 @@ static void widen_slot(struct node *node, unsigned i, struct interval added)
     node->bound[i] = added.bound > node->bound[i] ? added.bound : node->bound[i];
 }
 
+/* Likewise, when @removed is all that changed. */
+static void narrow_slot(struct node *node, unsigned i, struct interval removed)
+{
+    if (removed.base == node->slot[i].base || removed.bound == node->bound[i])
+        refresh_slot(node, i);
+}
+
 static void move_slots(const struct draft *draft, struct node *to, unsigned at, const struct node *from, unsigned first,
                        unsigned count)
 {
@@ -283,7 +290,7 @@ int draft_delete(struct draft *draft, struct interval interval)
         if (height == 0) {
             remove_slot(draft, node, first);
         } else if (path.node[height - 1]->count >= NODE_MIN) {
-            refresh_slot(node, first);
+            narrow_slot(node, first, interval);
         } else {
             first = first ? first - 1 : 0;
             last = first + 1;
