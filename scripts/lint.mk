@@ -2,10 +2,11 @@
 C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
 SCRIPTS = .ci/run tests/run $(wildcard tests/*.sh) $(filter-out %.mk,$(wildcard scripts/*))
 TIDY_TARGETS := $(addprefix tidy/,$(wildcard src/*/*.c tests/*.c tests/*/*.c bench/*.c) $(COPY_SOURCES))
+LINTERS := lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS)
 
-.PHONY: lint format lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS)
-lint: lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS) ## clang-format, clang-tidy, shellcheck, type check
-format lint-format lint-types lint-scripts $(TIDY_TARGETS): | $(filter setup,$(MAKECMDGOALS))
+.PHONY: lint format $(LINTERS)
+lint: $(LINTERS) ## run clang-format, clang-tidy, shellcheck and the type check
+format $(LINTERS): | $(filter setup,$(MAKECMDGOALS))
 
 format: ## reformat the C code
 	clang-format -i $(C_FILES)

@@ -189,26 +189,38 @@ int pincache_tree_iterate(struct pincache_tree *tree, uintptr_t addr, size_t siz
     return result;
 }
 
-size_t pincache_tree_size(struct pincache_tree *tree)
+static size_t size_of(const struct node *root)
+{
+    return root->size;
+}
+
+static size_t covered_by(const struct node *root)
+{
+    const size_t bytes = coverage_of(root);
+
+    return bytes ? bytes : SIZE_MAX;
+}
+
+/* A figure of the current snapshot, or 0 if there is none. */
+static size_t figure_of(const struct pincache_tree *tree, size_t (*figure)(const struct node *root))
 {
     if (!tree)
         return 0;
     read_enter();
     const struct node *const root = tree_root(&tree->tree);
-    const size_t size = root ? root->size : 0;
+    const size_t result = root ? figure(root) : 0;
     read_leave();
-    return size;
+    return result;
+}
+
+size_t pincache_tree_size(struct pincache_tree *tree)
+{
+    return figure_of(tree, size_of);
 }
 
 size_t pincache_tree_covered_bytes(struct pincache_tree *tree)
 {
-    if (!tree)
-        return 0;
-    read_enter();
-    const struct node *const root = tree_root(&tree->tree);
-    const size_t bytes = root ? coverage_of(root) : 0;
-    read_leave();
-    return root && !bytes ? SIZE_MAX : bytes;
+    return figure_of(tree, covered_by);
 }
 
 int pincache_tree_dump_range(struct pincache_tree *tree, uintptr_t addr, size_t size, const char *message, FILE *out)
