@@ -25,11 +25,14 @@ LIBRARY_FLAGS := -Isrc -Wconversion -fPIC -fvisibility=hidden -fno-plt -fno-sema
 SHARED = -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
-CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c)
+CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c src/pool/*.c)
 LIBRARY_SOURCES := $(CORE_SOURCES) src/verbs/verbs.c src/uring/uring.c
 NAMES := pincache pincache-verbs pincache-uring
 LIBRARIES := $(NAMES:%=$(B)/lib%.so)
-COPY_SOURCES := $(wildcard examples/*.c examples/copy/*.c)
+COPY_SOURCES := examples/copy.c $(wildcard examples/copy/*.c)
+
+CLANG_PACKAGES := clang libclang-rt-dev llvm
+PEER_PACKAGES := libucx-dev libopenmpi-dev openmpi-bin
 
 .PHONY: all core help setup demo install clean FORCE
 .DELETE_ON_ERROR:
@@ -39,14 +42,16 @@ all: $(LIBRARIES) $(B)/pincache-copy ## build the libraries and pincache-copy
 core: $(B)/libpincache.so ## build libpincache alone, which needs only liburcu and ck
 
 help: ## show this list
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(filter-out %.d,$(MAKEFILE_LIST))
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(filter-out %.d,$(MAKEFILE_LIST))
 	@echo
 	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
 	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
 	@echo '  PREFIX=, LIBDIR=, DESTDIR=   where install puts things'
 
+# Each rules.mk adds what its goals need to PACKAGES_<goal>.
+SETUP_GOALS = $(or $(filter-out setup,$(MAKECMDGOALS)),test)
 setup: ## install the packages that the other goals named with it need
-	@scripts/setup $(filter-out setup,$(MAKECMDGOALS))
+	@scripts/setup $(if $(SANITIZE),$(CLANG_PACKAGES)) $(foreach goal,$(SETUP_GOALS),$(PACKAGES_$(goal)))
 
 demo: all ## copy a real file through real registrations (FILE= picks it)
 	@DEMO_SETUP=$(filter setup,$(MAKECMDGOALS)) scripts/demo $(B)/pincache-copy $(if $(FILE),'$(FILE)')
@@ -92,5 +97,6 @@ install: $(LIBRARIES) ## install the libraries, headers and pkg-config files
 clean: ## remove all that was built
 	rm -rf build
 
-include tests/rules.mk bench/rules.mk scripts/lint.mk
+include tests/rules.mk bench/rules.mk $(filter-out tests/% bench/%,$(wildcard */rules.mk)) $(wildcard */*/rules.mk)
+include scripts/lint.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

@@ -3,6 +3,8 @@ BENCH := $(B)/bench
 BENCH_PROGRAMS := $(addprefix $(BENCH)/,compare monitor peer_pincache peer_ucx peer_openmpi peer_mutex)
 OPENMPI_FLAGS = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 UCX_DIR := $(abspath build/ucx$(subst /,-,$(UCX_PREFIX:%=-%)))
+PACKAGES_bench += $(PEER_PACKAGES)
+PACKAGES_bench-build += $(PEER_PACKAGES)
 
 .PHONY: bench bench-build
 bench: bench-build ## compare speed and memory with UCX, Open MPI and a mutex (ONLY= names workloads)
@@ -21,7 +23,7 @@ $(BENCH)/ucx-choice: FORCE
 
 $(B)/obj/bench/peer_ucx.o: $(UCX_DIR)/version $(BENCH)/ucx-choice
 $(B)/obj/bench/peer_ucx.o: private OBJECT_FLAGS = -isystem $(UCX_DIR)/include
-$(B)/obj/bench/peer_openmpi.o: private OBJECT_FLAGS = $(OPENMPI_FLAGS)
+$(B)/obj/bench/peer_openmpi.o tidy/bench/peer_openmpi.c: private OBJECT_FLAGS = $(OPENMPI_FLAGS)
 
 $(BENCH)/monitor $(BENCH)/peer_pincache: $(B)/libpincache.so
 $(BENCH)/monitor $(BENCH)/peer_pincache: private PEER_LIBRARIES = -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache

@@ -1,7 +1,11 @@
 # Formatting, static analysis and the type check.
-C_FILES = $(shell find include src tests bench examples -name '*.[ch]')
-SCRIPTS = .ci/run tests/run $(wildcard tests/*.sh) $(filter-out %.mk,$(wildcard scripts/*))
-TIDY_TARGETS := $(addprefix tidy/,$(wildcard src/*/*.c tests/*.c tests/*/*.c bench/*.c) $(COPY_SOURCES))
+SOURCE_DIRECTORIES := .ci $(filter-out build/ docs/,$(wildcard */))
+C_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]')
+SCRIPTS = $(shell grep -rlE -m1 '^.!/bin/(ba)?sh' $(SOURCE_DIRECTORIES))
+# A file that needs flags of its own sets OBJECT_FLAGS on tidy/<file>, as on its object.
+TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+PACKAGES_lint += libcmocka-dev clang clang-format clang-tidy shellcheck $(PEER_PACKAGES)
+PACKAGES_format += clang-format
 LINTERS := lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS)
 
 .PHONY: lint format $(LINTERS)
@@ -28,4 +32,4 @@ lint-scripts:
 	shellcheck $(SCRIPTS)
 
 $(TIDY_TARGETS): tidy/%:
-	clang-tidy --quiet $* -- $(LANGUAGE) -Isrc $(WARNINGS) -Werror -fno-caret-diagnostics $(if $(findstring openmpi,$*),$(OPENMPI_FLAGS))
+	clang-tidy --quiet $* -- $(LANGUAGE) -Isrc $(WARNINGS) -Werror -fno-caret-diagnostics $(OBJECT_FLAGS)

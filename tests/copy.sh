@@ -155,7 +155,7 @@ test_progress_shows_on_a_terminal() {
 cd "$work" || exit
 status=0
 copy source first || status=$?
-if ((status == no_backend)) && [[ ${PINCACHE_TEST_REQUIRE-} != *"$backend"* ]]; then
+if ((status == no_backend)) && [[ ${TEST_REQUIRE-} != *"$backend"* ]]; then
     cat err
     echo "[  SKIPPED ] test_copy_by_$backend"
     exit 0

@@ -2,6 +2,8 @@
 TEST_PROGRAMS := $(patsubst %.c,$(B)/%,$(wildcard tests/test_*.c)) $(B)/tests/loader
 TEST_SUPPORT := $(call objects,$(wildcard tests/support/*.c))
 TEST_LIBRARIES = -lpincache
+$(foreach goal,test test-host test-guest test-build,\
+    $(eval PACKAGES_$(goal) += libcmocka-dev libjemalloc2 libtcmalloc-minimal4 libmimalloc2.0 guest))
 
 .PHONY: test test-host test-guest test-build
 test: test-build ## run all tests: here, and in a QEMU guest with a Soft-RoCE device

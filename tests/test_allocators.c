@@ -11,7 +11,7 @@
 
 #include "support/recorder.h"
 
-/* What PINCACHE_TEST_ALLOCATOR names must be what is running, and each has its own call to give memory back. */
+/* What TEST_ALLOCATOR names must be what is running, and each has its own call to give memory back. */
 int mallctl(const char *name, void *old, size_t *old_size, void *value, size_t size) __attribute__((weak));
 void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak));
 void mi_collect(bool force) __attribute__((weak));
@@ -158,7 +158,7 @@ static struct user reuse_large_blocks(struct recorder *recorder)
 
 TEST(test_the_intended_allocator_is_running)
 {
-    const char *const wanted = getenv("PINCACHE_TEST_ALLOCATOR");
+    const char *const wanted = getenv("TEST_ALLOCATOR");
     const char *const running = mallctl                             ? "jemalloc"
                                 : MallocExtension_ReleaseFreeMemory ? "tcmalloc"
                                 : mi_collect                        ? "mimalloc"

@@ -37,6 +37,7 @@ static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, cons
 /* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
 static ALWAYS_INLINE enum outcome confirm_watched(const struct record *record)
 {
+    WEAK_POINT("before-probe");
     if (!monitor_quiet())
         return UNSETTLED;
     /* monitor_quiet() orders this after every invalidation so far. */

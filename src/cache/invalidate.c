@@ -51,6 +51,7 @@ static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, 
     while (walk_next(&walk)) {
         struct record *const record = walk.at.value;
 
+        WEAK_POINT("before-kill");
         if ((atomic_load_explicit(&record->state, memory_order_relaxed) & only) == only)
             killed += region_kill(cache, record, RECORD_ALIVE);
     }

@@ -95,6 +95,7 @@ void slots_scan(const struct slots *slots, struct record *const *records, size_t
                 leased[i] |= records[i] == held;
         }
     }
+    WEAK_POINT("between-slots-and-counts");
     /*
      * Counts come after slots. A retain raises the count and then empties the slot, so the other order could miss both.
      * Pairs with the decrement in lease_end().

@@ -75,6 +75,7 @@ static inline struct lease_slot *slots_find_empty(struct slots *slots)
 /* Fill @slot, and return the state of @record. If that is live, the record stays pinned and unchanged. */
 static inline uint64_t slot_fill(const struct slots *slots, struct lease_slot *slot, struct record *record)
 {
+    WEAK_POINT("before-slot");
     atomic_store_explicit(&slot->record, record, memory_order_release);
     /* Pairs with slots_barrier(). If the load moved above the store, a leased region could be unpinned. */
     if (unlikely(slots->fenced))

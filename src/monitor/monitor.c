@@ -13,6 +13,7 @@
 
 #include "common/clock.h"
 #include "common/compiler.h"
+#include "common/torture.h"
 #include "monitor/maps.h"
 #include "monitor/uffd.h"
 #include "monitor/watch.h"
@@ -89,6 +90,7 @@ static void *monitor_run(void *unused)
         const int count = uffd_read(wanted.fd, events, ARRAY_SIZE(events));
         if (count < 0)
             break;
+        WEAK_POINT("before-report");
         for (int i = 0; i < count; i++)
             report_event(&events[i]);
         /* Pairs with monitor_quiet() and monitor_settle(), which then see what the reports did. */

@@ -11,6 +11,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "common/torture.h"
+
 struct gate {
     _Atomic unsigned phase;
     _Atomic unsigned inside[2];
@@ -21,6 +23,7 @@ static inline unsigned gate_enter(struct gate *gate)
 {
     const unsigned phase = atomic_load_explicit(&gate->phase, memory_order_relaxed);
 
+    WEAK_POINT("gate-enter");
     /* Pairs with the load in gate_wait(): it sees this, or our later seq_cst loads see all that came before it. */
     atomic_fetch_add_explicit(&gate->inside[phase], 1, memory_order_seq_cst);
     return phase;

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 
 #include "common/clock.h"
+#include "common/torture.h"
 
 struct launch {
     const char *name;
@@ -56,6 +57,9 @@ void os_wake(_Atomic uint32_t *word)
 
 void *os_map(size_t size)
 {
+    if (OUT_OF_MEMORY())
+        return NULL;
+
     const bool huge = size % HUGE_PAGE == 0;
     const size_t slack = huge ? HUGE_PAGE : 0;
     char *memory = mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -69,12 +69,16 @@ static NOINLINE void *carve(struct slab *slab)
 
 void *slab_alloc(struct slab *slab)
 {
+    if (OUT_OF_MEMORY())
+        return NULL;
+
     /* Pairs with slab_free(): the object's link is set, and its readers are gone. seq_cst for guests (see read.h). */
     struct slab_link *object = atomic_load_explicit(&slab->free, memory_order_seq_cst);
 
     while (object) {
         struct slab_link *const next = atomic_load_explicit(&object->next, memory_order_relaxed);
 
+        WEAK_POINT("slab-pop");
         if (atomic_compare_exchange_weak_explicit(&slab->free, &object, next, memory_order_seq_cst,
                                                   memory_order_seq_cst)) {
             /* It has sat out a grace period, so it is cold. */

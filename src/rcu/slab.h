@@ -17,6 +17,7 @@
 #include <stddef.h>
 
 #include "common/compiler.h"
+#include "common/torture.h"
 
 /* The first member of every object. While the object is allocated, its owner may use it, with atomic accesses only. */
 struct slab_link {

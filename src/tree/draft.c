@@ -93,6 +93,7 @@ bool draft_commit(struct draft *draft)
         return true;
     if (draft->root)
         draft->root->size = draft->size;
+    WEAK_POINT("commit");
     /* Pairs with tree_root(). */
     if (!atomic_compare_exchange_strong_explicit(&draft->tree->root, &expected, draft->root, memory_order_seq_cst,
                                                  memory_order_relaxed)) {

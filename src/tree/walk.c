@@ -30,6 +30,7 @@ static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
             unvisited = walk->path[depth].unvisited;
         }
 
+        WEAK_POINT("walk");
         const unsigned i = (unsigned)__builtin_ctz(unvisited);
         if (node->slot[i].base > walk->max_base)
             return false;

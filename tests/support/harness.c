@@ -35,8 +35,8 @@ static void become_ordinary(void)
 
 void harness_init(void)
 {
-    const char *const given = getenv("PINCACHE_TEST_SEED"), *const only = getenv("PINCACHE_TEST_ONLY");
-    const char *const restriction = getenv("PINCACHE_TEST_RESTRICT");
+    const char *const given = getenv("TEST_SEED"), *const only = getenv("TEST_ONLY");
+    const char *const restriction = getenv("TEST_RESTRICT");
 
     seed = given ? strtoull(given, NULL, 10) : (uint64_t)(seconds_now() * 1e6);
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -64,13 +64,13 @@ int harness_start_deadline(void **state)
 
 void check_failed(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "%s:%d: check failed: %s (PINCACHE_TEST_SEED=%" PRIu64 ")\n", file, line, condition, seed);
+    fprintf(stderr, "%s:%d: check failed: %s (TEST_SEED=%" PRIu64 ")\n", file, line, condition, seed);
     _exit(1);
 }
 
 void lacks(const char *facility, int error)
 {
-    const char *const required = getenv("PINCACHE_TEST_REQUIRE");
+    const char *const required = getenv("TEST_REQUIRE");
 
     print_message("%s does not work here: %s\n", facility, strerror(error));
     if (required && strstr(required, facility))
@@ -81,7 +81,7 @@ void lacks(const char *facility, int error)
 
 size_t shrunk(size_t count)
 {
-    const char *const divisor = getenv("PINCACHE_TEST_SHRINK");
+    const char *const divisor = getenv("TEST_SHRINK");
 
     return divisor ? count / strtoul(divisor, NULL, 10) : count;
 }
@@ -99,7 +99,7 @@ struct random random_stream(uint64_t stream)
     static counter announced;
 
     if (tally(&announced) == 1)
-        printf("PINCACHE_TEST_SEED=%" PRIu64 "\n", seed);
+        printf("TEST_SEED=%" PRIu64 "\n", seed);
     return (struct random){seed + (stream << 48)};
 }
 

@@ -2,11 +2,11 @@
  * What every test program uses: a deadline for each test, seeded random numbers, threads and child processes.
  *
  * Environment:
- *   PINCACHE_TEST_SEED      repeat a run; every program that draws numbers prints its seed
- *   PINCACHE_TEST_ONLY      run only the tests whose names match this pattern
- *   PINCACHE_TEST_RESTRICT  run with no-membarrier, with no-procmap-query, or as an ordinary-user
- *   PINCACHE_TEST_REQUIRE   facilities (verbs, io_uring, monitor) whose absence is a failure instead of a skip
- *   PINCACHE_TEST_SHRINK    divide the lengths of the long loops by this, for emulated machines
+ *   TEST_SEED      repeat a run; every program that draws numbers prints its seed
+ *   TEST_ONLY      run only the tests whose names match this pattern
+ *   TEST_RESTRICT  run with no-membarrier, with no-procmap-query, or as an ordinary-user
+ *   TEST_REQUIRE   facilities (verbs, io_uring, monitor) whose absence is a failure instead of a skip
+ *   TEST_SHRINK    divide the lengths of the long loops by this, for emulated machines
  */
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H
@@ -47,7 +47,7 @@ int harness_start_deadline(void **state);
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))
 _Noreturn void check_failed(const char *file, int line, const char *condition);
 
-/* Skip the running test, or fail it if PINCACHE_TEST_REQUIRE names @facility. */
+/* Skip the running test, or fail it if TEST_REQUIRE names @facility. */
 _Noreturn void lacks(const char *facility, int error);
 
 size_t shrunk(size_t count);
