@@ -1,0 +1,26 @@
+/*
+ * Free blocks, sorted into bins by size, as in a two-level segregated fit.
+ *
+ * A row of bins spans one power of two in equal steps. Bitmaps say which bins hold anything, so every operation takes
+ * constant time. All zeros is empty.
+ */
+#ifndef POOL_BINS_H
+#define POOL_BINS_H
+
+#include "pool/block.h"
+
+enum { BIN_COLUMN_BITS = 5, BIN_COLUMNS = 1 << BIN_COLUMN_BITS, BIN_ROWS = 56, BINS = BIN_ROWS * BIN_COLUMNS };
+
+struct bins {
+    uint64_t rows;
+    uint32_t columns[BIN_ROWS];
+    struct block *first[BINS];
+};
+
+void bins_add(struct bins *bins, struct block *block);
+void bins_remove(struct bins *bins, struct block *block);
+
+/* A small block that fits, or NULL. It may overlook one that has less than the alignment and a bin's step to spare. */
+struct block *bins_find(const struct bins *bins, struct shape shape);
+
+#endif

@@ -1,0 +1,103 @@
+#include "pool/heap.h"
+
+/* Cut @block after @size bytes, and return the upper part. Neither is in a bin. */
+static struct block *split(struct heap *heap, struct block *block, size_t size)
+{
+    struct block *const upper = ledger_take_spare(&heap->ledger);
+
+    *upper = (struct block){
+        .addr = block->addr + size,
+        .size = block->size - size,
+        .region = block->region,
+        .below = block,
+        .above = block->above,
+    };
+    if (upper->above)
+        upper->above->below = upper;
+    block->above = upper;
+    block->size = size;
+    return upper;
+}
+
+/* Extend @block over the one above it. Neither is in a bin. */
+static void join(struct heap *heap, struct block *block)
+{
+    struct block *const upper = block->above;
+
+    block->size += upper->size;
+    block->above = upper->above;
+    if (block->above)
+        block->above->below = block;
+    ledger_give_spare(&heap->ledger, upper);
+}
+
+static size_t free_above(const struct block *block)
+{
+    return block->above && block->above->free ? block->above->size : 0;
+}
+
+static void join_free_above(struct heap *heap, struct block *block)
+{
+    if (free_above(block)) {
+        bins_remove(&heap->bins, block->above);
+        join(heap, block);
+    }
+}
+
+/* Free what lies past @size. The block above is not free. */
+static void trim(struct heap *heap, struct block *block, size_t size)
+{
+    if (block->size > size)
+        bins_add(&heap->bins, split(heap, block, size));
+}
+
+struct block *heap_carve(struct heap *heap, struct block *block, struct shape shape)
+{
+    const size_t gap = align_up(block->addr, shape.align) - block->addr;
+
+    bins_remove(&heap->bins, block);
+    if (gap) {
+        block = split(heap, block, gap);
+        bins_add(&heap->bins, block->below);
+    }
+    trim(heap, block, shape.size);
+    block->align_shift = (uint8_t)__builtin_ctzll(shape.align);
+    ledger_enter(&heap->ledger, block);
+    return block;
+}
+
+void heap_resize(struct heap *heap, struct block *block, size_t size)
+{
+    if (size > block->size + free_above(block))
+        return;
+    join_free_above(heap, block);
+    trim(heap, block, size);
+}
+
+bool heap_free(struct heap *heap, uintptr_t addr)
+{
+    struct block *block = ledger_strike(&heap->ledger, addr);
+
+    if (!block)
+        return false;
+    join_free_above(heap, block);
+    if (block->below && block->below->free) {
+        block = block->below;
+        bins_remove(&heap->bins, block);
+        join(heap, block);
+    }
+    bins_add(&heap->bins, block);
+    return true;
+}
+
+void heap_withdraw(struct heap *heap, struct block *first)
+{
+    for (struct block *block = first; block; block = block->above) {
+        if (block->free)
+            bins_remove(&heap->bins, block);
+        else
+            ledger_strike(&heap->ledger, block->addr);
+        if (block != first)
+            ledger_give_spare(&heap->ledger, block);
+    }
+}

@@ -1,0 +1,174 @@
+/* <pincache/pool.h>: the settings, and the checks on each call. */
+#include "pool/pool.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/sized.h"
+
+#define RIGHTS (PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC)
+
+#define LEAST_SEGMENT ((size_t)2 << 20)
+#define MOST_SEGMENT ((size_t)64 << 20)
+
+/* A default segment takes at most this share of the cache's limit, which others need too. */
+enum { LIMIT_SHARE = 4 };
+
+static int read_config(struct pincache_pool_config *ours, const struct pincache_pool_config *theirs, size_t limit)
+{
+    const int error = theirs ? sized_read(ours, sizeof(*ours), theirs) : 0;
+
+    if (error)
+        return error;
+    if (ours->access & ~(unsigned)RIGHTS || !ours->segment_alloc != !ours->segment_free ||
+        ours->segment_size > BLOCK_MAX)
+        return -EINVAL;
+    if (!ours->access)
+        ours->access = PINCACHE_LOCAL_WRITE;
+    if (!ours->max_bytes || ours->max_bytes > limit)
+        ours->max_bytes = limit;
+    return 0;
+}
+
+static size_t segment_size(const struct source *source, size_t by_default, size_t limit)
+{
+    if (source->config.segment_size)
+        return align_up(source->config.segment_size, source->page);
+    while (by_default > source->page && by_default > limit / LIMIT_SHARE)
+        by_default /= 2;
+    return by_default;
+}
+
+int pincache_pool_create(struct pincache *cache, const struct pincache_pool_config *config, struct pincache_pool **pool)
+{
+    struct source source = {.cache = cache, .page = (size_t)sysconf(_SC_PAGESIZE)};
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+    int error = pool ? pincache_get_stats(cache, &stats) : -EINVAL;
+
+    if (!error)
+        error = read_config(&source.config, config, stats.max_bytes < BLOCK_MAX ? stats.max_bytes : BLOCK_MAX);
+    if (error)
+        return error;
+
+    struct pincache_pool *const made = calloc(1, sizeof(*made));
+    if (!made)
+        return -ENOMEM;
+    made->source = source;
+    made->least_segment = segment_size(&source, LEAST_SEGMENT, stats.max_bytes);
+    made->most_segment = segment_size(&source, MOST_SEGMENT, stats.max_bytes);
+    pthread_mutex_init(&made->lock, NULL);
+    *pool = made;
+    return 0;
+}
+
+/* Before the lock, which the child of a fork may find held for ever. pincache_fd() is the cheapest way to ask. */
+static int check(const struct pincache_pool *pool)
+{
+    if (!pool)
+        return -EINVAL;
+    return pincache_fd(pool->source.cache) == -ECHILD ? -ECHILD : 0;
+}
+
+/* From a request's size to its block's. One that outgrows a segment is whole pages, and leaves no tail to share. */
+static int round_size(const struct pincache_pool *pool, size_t *size)
+{
+    if (!*size)
+        return -EINVAL;
+    if (*size > pool->source.config.max_bytes)
+        return -ENOMEM;
+    *size = align_up(*size, *size > pool->least_segment ? pool->source.page : GRANULE);
+    return 0;
+}
+
+static int deliver(struct placement placement, void **addr, const struct pincache_region **region)
+{
+    *addr = placement.addr;
+    if (region)
+        *region = placement.region;
+    return 0;
+}
+
+int pincache_pool_alloc(struct pincache_pool *pool, size_t size, size_t align, void **addr,
+                        const struct pincache_region **region)
+{
+    struct shape shape = {size, align > GRANULE ? align : GRANULE};
+    struct placement placement;
+    int error = !addr || align & (align - 1) ? -EINVAL : check(pool);
+
+    if (!error)
+        error = round_size(pool, &shape.size);
+    if (!error)
+        error = align > BLOCK_MAX ? -ENOMEM : pool_place(pool, shape, &placement);
+    return error ? error : deliver(placement, addr, region);
+}
+
+/* Resize the block at @addr in place if it can be, and copy its record as it then is to @after. */
+static int resize(struct pincache_pool *pool, const void *addr, size_t size, struct block *after)
+{
+    const bool stocked = pool_lock_stocked(pool);
+    struct block *const block = ledger_find(&pool->heap.ledger, (uintptr_t)addr);
+    const int error = block ? round_size(pool, &size) : -EINVAL;
+
+    if (!error) {
+        if (stocked)
+            heap_resize(&pool->heap, block, size);
+        *after = *block;
+    }
+    pool_unlock(pool);
+    return error;
+}
+
+int pincache_pool_realloc(struct pincache_pool *pool, void **addr, size_t size, const struct pincache_region **region)
+{
+    if (!addr || !*addr)
+        return pincache_pool_alloc(pool, size, 0, addr, region);
+
+    struct block old;
+    int error = check(pool);
+    if (!error)
+        error = resize(pool, *addr, size, &old);
+    if (error)
+        return error;
+    if (old.size >= size)
+        return deliver(placement_of(&old), addr, region);
+
+    struct placement moved;
+    error = pincache_pool_alloc(pool, size, (size_t)1 << old.align_shift, &moved.addr, &moved.region);
+    if (error)
+        return error;
+    memcpy(moved.addr, *addr, old.size);
+    deliver(moved, addr, region);
+    pincache_pool_free(pool, (void *)old.addr);
+    return 0;
+}
+
+int pincache_pool_free(struct pincache_pool *pool, void *addr)
+{
+    const int error = check(pool);
+
+    if (error || !addr)
+        return error;
+    pool_lock(pool);
+    const bool found = heap_free(&pool->heap, (uintptr_t)addr);
+    pool_unlock(pool);
+    return found ? 0 : -EINVAL;
+}
+
+int pincache_pool_compact(struct pincache_pool *pool)
+{
+    const int error = check(pool);
+
+    return error ? error : pool_shrink(pool, false);
+}
+
+void pincache_pool_destroy(struct pincache_pool *pool)
+{
+    if (check(pool))
+        return;
+    /* A callback may allocate again. */
+    while (pool_shrink(pool, true))
+        continue;
+    ledger_destroy(&pool->heap.ledger);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}

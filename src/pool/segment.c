@@ -1,0 +1,121 @@
+#include "pool/segment.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+/* The span of one page table, which is what a transparent huge page replaces. */
+static size_t huge_page(const struct source *source)
+{
+    return source->page * (source->page / sizeof(uint64_t));
+}
+
+static void *map_aligned(const struct source *source, size_t size, size_t align)
+{
+    const bool huge = size >= huge_page(source);
+    const size_t least = huge ? huge_page(source) : source->page, boundary = align > least ? align : least;
+    const size_t slack = boundary - source->page;
+    /* Inaccessible at first, so that the slack is never counted as committed memory. */
+    char *const wide = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (wide == MAP_FAILED)
+        return NULL;
+    const size_t before = align_up((uintptr_t)wide, boundary) - (uintptr_t)wide;
+    char *const addr = wide + before;
+    if (before)
+        munmap(wide, before);
+    if (slack > before)
+        munmap(addr + size, slack - before);
+    if (mprotect(addr, size, PROT_READ | PROT_WRITE)) {
+        munmap(addr, size);
+        return NULL;
+    }
+    /* Only advice: a kernel without huge pages refuses it. */
+    if (huge)
+        madvise(addr, size, MADV_HUGEPAGE);
+    return addr;
+}
+
+size_t segment_slack(const struct source *source, size_t align)
+{
+    return source->config.segment_alloc && align > source->page ? align - source->page : 0;
+}
+
+struct segment *segment_obtain(const struct source *source, size_t size, size_t align)
+{
+    const struct pincache_pool_config *const config = &source->config;
+    struct segment *const segment = calloc(1, sizeof(*segment));
+
+    if (!segment)
+        return NULL;
+    size_t given = size;
+    segment->addr =
+        config->segment_alloc ? config->segment_alloc(config->context, &given) : map_aligned(source, size, align);
+    segment->size = given;
+    if (!segment->addr) {
+        free(segment);
+        return NULL;
+    }
+    const uintptr_t start = (uintptr_t)segment->addr;
+    if (given < size || given > BLOCK_MAX || given > UINTPTR_MAX - start) {
+        segment_give_back(source, segment);
+        return NULL;
+    }
+    /* A page at the edge may hold anything, even our records, and pinning it would open that to remote writes. */
+    segment->first.addr = align_up(start, source->page);
+    segment->first.size = ((start + given) & ~(source->page - 1)) - segment->first.addr;
+    return segment;
+}
+
+int segment_pin(const struct source *source, struct segment *segment)
+{
+    const void *const addr = (const void *)segment->first.addr;
+    struct pincache_lease *lease;
+
+    /* A region from this address's earlier life would be a hit, and perhaps a stale or a watched one. */
+    pincache_invalidate(source->cache, addr, segment->first.size);
+    const int error =
+        pincache_acquire(source->cache, addr, segment->first.size, source->config.access | PINCACHE_STABLE, &lease);
+    if (error)
+        return error;
+    /* A thread has only so many cheap leases, and one that is held for long should not use them up. */
+    segment->lease = pincache_retain(lease);
+    pincache_release(lease);
+    segment->first.region = pincache_lease_region(segment->lease);
+    return 0;
+}
+
+static uint64_t unpin_failures(struct pincache *cache)
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+
+    pincache_get_stats(cache, &stats);
+    return stats.unpin_failures;
+}
+
+bool segments_unpin(const struct source *source, struct segment *list)
+{
+    /* The cache does not say whose unpin failed, so any failure counts as ours. */
+    const uint64_t failures = unpin_failures(source->cache);
+
+    for (struct segment *segment = list; segment; segment = segment->next) {
+        if (!segment->lease)
+            continue;
+        const struct pincache_region region = *pincache_lease_region(segment->lease);
+        pincache_release(segment->lease);
+        segment->lease = NULL;
+        pincache_invalidate(source->cache, region.addr, region.length);
+    }
+    /* Twice: the first may only wait for a thread that failed before we began to count, and still had the region. */
+    pincache_flush(source->cache);
+    pincache_flush(source->cache);
+    return unpin_failures(source->cache) == failures;
+}
+
+void segment_give_back(const struct source *source, struct segment *segment)
+{
+    if (source->config.segment_free)
+        source->config.segment_free(source->config.context, segment->addr, segment->size);
+    else
+        munmap(segment->addr, segment->size);
+    free(segment);
+}

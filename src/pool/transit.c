@@ -1,0 +1,203 @@
+/* Adding segments to a pool and taking them out, within its limit and with its lock dropped. */
+#include <errno.h>
+
+#include "common/clock.h"
+#include "common/compiler.h"
+#include "pool/pool.h"
+
+/* A default segment is at most this share of the pool, which bounds the pinned bytes that the newest leaves unused. */
+enum { GROWTH_SHARE = 8 };
+
+/* From try_segment(): it did not start on a page, and too few whole pages were left. No errno is positive here. */
+enum { MISALIGNED = 1 };
+
+#define TRANSIT_POLL (MILLISECOND / 10)
+
+/* Of any pool. A thread that has one is calling from a callback, and must not wait: it might be for itself. */
+static THREAD_LOCAL unsigned own_transits;
+
+/* These two run under the lock. */
+static void begin_transit(struct pincache_pool *pool)
+{
+    pool->transits++;
+    own_transits++;
+}
+
+static void end_transit(struct pincache_pool *pool, size_t freed, bool changed)
+{
+    pool->bytes -= freed;
+    pool->changes += changed;
+    pool->transits--;
+    own_transits--;
+}
+
+static size_t room(const struct pincache_pool *pool)
+{
+    return pool->source.config.max_bytes - pool->bytes;
+}
+
+static size_t ordinary_size(const struct pincache_pool *pool)
+{
+    size_t size = pool->least_segment;
+
+    while (size < pool->most_segment && 2 * size <= pool->bytes / GROWTH_SHARE)
+        size *= 2;
+    return size;
+}
+
+/* Begin the transit of a new segment, as near the ordinary size as the bounds allow. Returns its size, or 0. */
+static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
+{
+    pool_lock(pool);
+    const size_t pages_left = room(pool) & ~(pool->source.page - 1);
+    size_t size = ordinary_size(pool);
+
+    size = size < most ? size : most;
+    size = size < pages_left ? size : pages_left;
+    size = size > least ? size : least;
+    if (size <= pages_left) {
+        pool->bytes += size;
+        begin_transit(pool);
+    }
+    pool_unlock(pool);
+    return size <= pages_left ? size : 0;
+}
+
+/* Raise a reservation to what the source really gave. */
+static bool reserve_more(struct pincache_pool *pool, size_t *reserved, size_t size)
+{
+    pool_lock(pool);
+    const bool fits = size - *reserved <= room(pool);
+    if (fits) {
+        pool->bytes += size - *reserved;
+        *reserved = size;
+    }
+    pool_unlock(pool);
+    return fits;
+}
+
+static int adopt(struct pincache_pool *pool, struct segment *segment, struct shape shape, struct placement *placement)
+{
+    const bool stocked = pool_lock_stocked(pool);
+
+    segment->next = pool->segments;
+    pool->segments = segment;
+    bins_add(&pool->heap.bins, &segment->first);
+    if (stocked)
+        *placement = placement_of(heap_carve(&pool->heap, &segment->first, shape));
+    end_transit(pool, 0, true);
+    pool_unlock(pool);
+    return stocked ? 0 : -ENOMEM;
+}
+
+/* Finish the transit that reserve() began. */
+static int try_segment(struct pincache_pool *pool, size_t reserved, struct shape shape, struct placement *placement)
+{
+    struct segment *const segment = segment_obtain(&pool->source, reserved, shape.align);
+    int error = -ENOMEM;
+
+    if (segment && reserve_more(pool, &reserved, segment->size))
+        error = block_fits(&segment->first, shape) ? segment_pin(&pool->source, segment) : MISALIGNED;
+    if (!error)
+        return adopt(pool, segment, shape, placement);
+    if (segment)
+        segment_give_back(&pool->source, segment);
+    pool_lock(pool);
+    end_transit(pool, reserved, false);
+    pool_unlock(pool);
+    return error;
+}
+
+int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement)
+{
+    const struct source *const source = &pool->source;
+    size_t least = align_up(shape.size, source->page) + segment_slack(source, shape.align), most = SIZE_MAX;
+
+    for (size_t size; (size = reserve(pool, least, most));) {
+        const int error = try_segment(pool, size, shape, placement);
+        const bool full = error == -ENOMEM || error == -EAGAIN;
+
+        /* With one page more it fits wherever it starts. A size that the caller chose is not halved. */
+        if (error == MISALIGNED)
+            least += source->page;
+        else if (full && size > least && !source->config.segment_size)
+            most = align_up(size / 2, source->page);
+        else
+            return error;
+    }
+    return -ENOMEM;
+}
+
+/* Begin the transit of the stuck segments and the empty ones, or @all. Returns them, or NULL with no transit begun. */
+static struct segment *withdraw(struct pincache_pool *pool, bool all)
+{
+    pool_lock(pool);
+    struct segment *leaving = pool->stuck;
+
+    pool->stuck = NULL;
+    for (struct segment **link = &pool->segments, *segment; (segment = *link);) {
+        if (!all && !heap_is_empty(&segment->first)) {
+            link = &segment->next;
+            continue;
+        }
+        heap_withdraw(&pool->heap, &segment->first);
+        *link = segment->next;
+        segment->next = leaving;
+        leaving = segment;
+    }
+    if (leaving)
+        begin_transit(pool);
+    pool_unlock(pool);
+    return leaving;
+}
+
+static void keep_stuck(struct pincache_pool *pool, struct segment *list)
+{
+    struct segment *last = list;
+
+    while (last->next)
+        last = last->next;
+    pool_lock(pool);
+    last->next = pool->stuck;
+    pool->stuck = list;
+    end_transit(pool, 0, false);
+    pool_unlock(pool);
+}
+
+int pool_shrink(struct pincache_pool *pool, bool all)
+{
+    struct segment *leaving = withdraw(pool, all);
+    size_t freed = 0;
+    int count = 0;
+
+    if (!leaving)
+        return 0;
+    if (!segments_unpin(&pool->source, leaving) && !all) {
+        keep_stuck(pool, leaving);
+        return -EIO;
+    }
+    for (struct segment *next; leaving; leaving = next, count++) {
+        next = leaving->next;
+        freed += leaving->size;
+        segment_give_back(&pool->source, leaving);
+    }
+    pool_lock(pool);
+    end_transit(pool, freed, true);
+    pool_unlock(pool);
+    return count;
+}
+
+bool pool_await_change(struct pincache_pool *pool, uint64_t changes, int64_t deadline)
+{
+    for (bool waited = false;; waited = true) {
+        pool_lock(pool);
+        const bool changed = pool->changes != changes, busy = pool->transits != 0;
+        pool_unlock(pool);
+
+        if (changed || !busy)
+            return changed || waited;
+        if (own_transits || clock_now() >= deadline)
+            return false;
+        clock_sleep(TRANSIT_POLL);
+    }
+}
