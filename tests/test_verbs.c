@@ -1,4 +1,5 @@
 /* The verbs backend, on a real device. */
+#include <pincache/pool.h>
 #include <pincache/verbs.h>
 #include <sys/resource.h>
 
@@ -208,6 +209,58 @@ TEST(test_the_memlock_limit_is_reported_and_room_is_reused)
     in_child(pin_under_a_low_limit, NULL);
 }
 
+TEST(test_data_moves_between_blocks_of_a_pool_until_it_is_compacted)
+{
+    const struct pincache_pool_config config = {.struct_size = sizeof(config), .access = PINCACHE_REMOTE_WRITE};
+    struct pincache *const cache = open_device(PINCACHE_MONITOR_AUTO, 0);
+    const uint32_t length = 100000;
+    const struct pincache_region *from, *to;
+    struct pincache_pool *pool;
+    void *source, *target;
+
+    assert_int_equal(pincache_pool_create(cache, &config, &pool), 0);
+    assert_int_equal(pincache_pool_alloc(pool, length, 0, &source, &from), 0);
+    memset(source, 'p', length);
+    assert_int_equal(pincache_pool_alloc(pool, 1, 0, &target, NULL), 0);
+    assert_int_equal(pincache_pool_realloc(pool, &target, from->length, &to), 0);
+    assert_ptr_not_equal(from, to);
+
+    const struct keyed local = {source, pincache_verbs_mr(from)->lkey}, remote = {target, pincache_verbs_mr(to)->rkey};
+    assert_int_equal(loopback_write(&loopback, local, remote, length), IBV_WC_SUCCESS);
+    assert_true(is_filled(target, length, 'p'));
+    assert_int_equal(pincache_pool_free(pool, target), 0);
+    assert_int_equal(pincache_pool_compact(pool), 1);
+    assert_int_equal(loopback_write(&loopback, local, remote, length), IBV_WC_REM_ACCESS_ERR);
+    pincache_pool_destroy(pool);
+    close_device(cache);
+}
+
+/* The queues count against the limit too, so the kernel refuses before the cache does. */
+static void fill_a_default_pool(void *unused)
+{
+    struct pincache_pool *pool;
+    size_t blocks = 0;
+    void *addr;
+    int error;
+
+    (void)unused;
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){8 * MIB, 8 * MIB}) == 0);
+    CHECK(geteuid() != 0 || setuid(65534) == 0);
+    struct pincache *const cache = open_device(PINCACHE_MONITOR_HOST, 0);
+    CHECK(pincache_pool_create(cache, NULL, &pool) == 0);
+    while (!(error = pincache_pool_alloc(pool, MIB / 4, 0, &addr, NULL)))
+        CHECK(++blocks <= 32);
+    CHECK(error == -ENOMEM && blocks >= 28);
+    pincache_pool_destroy(pool);
+    close_device(cache);
+}
+
+TEST(test_a_default_pool_can_use_most_of_the_memlock_limit)
+{
+    close_device(open_device(PINCACHE_MONITOR_HOST, 0));
+    in_child(fill_a_default_pool, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -219,6 +272,8 @@ int main(void)
         ENTRY(test_an_unpin_that_a_window_blocks_succeeds_later),
         ENTRY(test_bad_arguments_are_refused),
         ENTRY(test_the_memlock_limit_is_reported_and_room_is_reused),
+        ENTRY(test_data_moves_between_blocks_of_a_pool_until_it_is_compacted),
+        ENTRY(test_a_default_pool_can_use_most_of_the_memlock_limit),
     };
 
     return RUN_TESTS(tests);

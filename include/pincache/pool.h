@@ -1,7 +1,7 @@
 /*
  * A pool of registered memory: an allocator over large segments, each pinned once.
  *
- * Any thread may call, and may free another's block. A call holds the pool's lock briefly, and never across a callback,
+ * Any thread may call, and may free another's block. A call holds a lock briefly, and never across a callback,
  * the backend, malloc or mmap. Calls are not safe in a signal handler.
  *
  * Only create, free and a realloc in place are sure not to reach the backend. In the child of a fork, an inherited pool

@@ -50,18 +50,20 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     if (error)
         return error;
 
-    struct pincache_pool *const made = calloc(1, sizeof(*made));
+    struct pincache_pool *const made = aligned_alloc(_Alignof(struct pincache_pool), sizeof(*made));
     if (!made)
         return -ENOMEM;
+    memset(made, 0, sizeof(*made));
     made->source = source;
     made->least_segment = segment_size(&source, LEAST_SEGMENT, stats.max_bytes);
     made->most_segment = segment_size(&source, MOST_SEGMENT, stats.max_bytes);
+    shards_init(&made->shards, made->least_segment);
     pthread_mutex_init(&made->lock, NULL);
     *pool = made;
     return 0;
 }
 
-/* Before the lock, which the child of a fork may find held for ever. pincache_fd() is the cheapest way to ask. */
+/* Before any lock, which the child of a fork may find held for ever. pincache_fd() is the cheapest way to ask. */
 static int check(const struct pincache_pool *pool)
 {
     if (!pool)
@@ -69,77 +71,61 @@ static int check(const struct pincache_pool *pool)
     return pincache_fd(pool->source.cache) == -ECHILD ? -ECHILD : 0;
 }
 
-/* From a request's size to its block's. One that outgrows a segment is whole pages, and leaves no tail to share. */
-static int round_size(const struct pincache_pool *pool, size_t *size)
+/* One that outgrows a segment is whole pages, and leaves no tail to share. One that can never fit stays as it is. */
+static size_t block_size(const struct pincache_pool *pool, size_t size)
 {
-    if (!*size)
-        return -EINVAL;
-    if (*size > pool->source.config.max_bytes)
-        return -ENOMEM;
-    *size = align_up(*size, *size > pool->least_segment ? pool->source.page : GRANULE);
-    return 0;
+    return size > BLOCK_MAX ? size : align_up(size, size > pool->least_segment ? pool->source.page : GRANULE);
 }
 
-static int deliver(struct placement placement, void **addr, const struct pincache_region **region)
+static int place(struct pincache_pool *pool, size_t size, size_t align, struct placement *placement)
 {
-    *addr = placement.addr;
+    const struct shape shape = {block_size(pool, size), align > GRANULE ? align : GRANULE};
+
+    if (size > pool->source.config.max_bytes || align > BLOCK_MAX)
+        return -ENOMEM;
+    const int error = shards_place(&pool->shards, shape, placement);
+    return likely(error != -ENOENT) ? error : pool_grow(pool, shape, placement);
+}
+
+static int deliver(const struct placement *placement, void **addr, const struct pincache_region **region)
+{
+    *addr = placement->addr;
     if (region)
-        *region = placement.region;
+        *region = placement->region;
     return 0;
 }
 
 int pincache_pool_alloc(struct pincache_pool *pool, size_t size, size_t align, void **addr,
                         const struct pincache_region **region)
 {
-    struct shape shape = {size, align > GRANULE ? align : GRANULE};
     struct placement placement;
-    int error = !addr || align & (align - 1) ? -EINVAL : check(pool);
+    int error = !size || align & (align - 1) || !addr ? -EINVAL : check(pool);
 
     if (!error)
-        error = round_size(pool, &shape.size);
-    if (!error)
-        error = align > BLOCK_MAX ? -ENOMEM : pool_place(pool, shape, &placement);
-    return error ? error : deliver(placement, addr, region);
-}
-
-/* Resize the block at @addr in place if it can be, and copy its record as it then is to @after. */
-static int resize(struct pincache_pool *pool, const void *addr, size_t size, struct block *after)
-{
-    const bool stocked = pool_lock_stocked(pool);
-    struct block *const block = ledger_find(&pool->heap.ledger, (uintptr_t)addr);
-    const int error = block ? round_size(pool, &size) : -EINVAL;
-
-    if (!error) {
-        if (stocked)
-            heap_resize(&pool->heap, block, size);
-        *after = *block;
-    }
-    pool_unlock(pool);
-    return error;
+        error = place(pool, size, align, &placement);
+    return error ? error : deliver(&placement, addr, region);
 }
 
 int pincache_pool_realloc(struct pincache_pool *pool, void **addr, size_t size, const struct pincache_region **region)
 {
-    if (!addr || !*addr)
+    if (!size || !addr || !*addr)
         return pincache_pool_alloc(pool, size, 0, addr, region);
 
-    struct block old;
+    struct placement old, moved;
     int error = check(pool);
-    if (!error)
-        error = resize(pool, *addr, size, &old);
     if (error)
         return error;
+    if (!shards_resize(&pool->shards, (uintptr_t)*addr, block_size(pool, size), &old))
+        return -EINVAL;
     if (old.size >= size)
-        return deliver(placement_of(&old), addr, region);
+        return deliver(&old, addr, region);
 
-    struct placement moved;
-    error = pincache_pool_alloc(pool, size, (size_t)1 << old.align_shift, &moved.addr, &moved.region);
+    error = place(pool, size, old.align, &moved);
     if (error)
         return error;
-    memcpy(moved.addr, *addr, old.size);
-    deliver(moved, addr, region);
-    pincache_pool_free(pool, (void *)old.addr);
-    return 0;
+    memcpy(moved.addr, old.addr, old.size);
+    shards_free(&pool->shards, (uintptr_t)old.addr);
+    return deliver(&moved, addr, region);
 }
 
 int pincache_pool_free(struct pincache_pool *pool, void *addr)
@@ -148,10 +134,7 @@ int pincache_pool_free(struct pincache_pool *pool, void *addr)
 
     if (error || !addr)
         return error;
-    pool_lock(pool);
-    const bool found = heap_free(&pool->heap, (uintptr_t)addr);
-    pool_unlock(pool);
-    return found ? 0 : -EINVAL;
+    return shards_free(&pool->shards, (uintptr_t)addr) ? 0 : -EINVAL;
 }
 
 int pincache_pool_compact(struct pincache_pool *pool)
@@ -168,7 +151,7 @@ void pincache_pool_destroy(struct pincache_pool *pool)
     /* A callback may allocate again. */
     while (pool_shrink(pool, true))
         continue;
-    ledger_destroy(&pool->heap.ledger);
+    shards_destroy(&pool->shards);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
 }

@@ -6,10 +6,13 @@
 #include "pool/pool.h"
 
 /* A default segment is at most this share of the pool, which bounds the pinned bytes that the newest leaves unused. */
-enum { GROWTH_SHARE = 8 };
+enum { GROWTH_SHARE = 16 };
 
 /* From try_segment(): it did not start on a page, and too few whole pages were left. No errno is positive here. */
 enum { MISALIGNED = 1 };
+
+/* Other threads may keep taking the room that is made, so a request that finds none must stop by count. */
+enum { ROUNDS = 16 };
 
 #define TRANSIT_POLL (MILLISECOND / 10)
 
@@ -48,7 +51,7 @@ static size_t ordinary_size(const struct pincache_pool *pool)
 /* Begin the transit of a new segment, as near the ordinary size as the bounds allow. Returns its size, or 0. */
 static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
 {
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     const size_t pages_left = room(pool) & ~(pool->source.page - 1);
     size_t size = ordinary_size(pool);
 
@@ -59,35 +62,31 @@ static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
         pool->bytes += size;
         begin_transit(pool);
     }
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
     return size <= pages_left ? size : 0;
 }
 
 /* Raise a reservation to what the source really gave. */
 static bool reserve_more(struct pincache_pool *pool, size_t *reserved, size_t size)
 {
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     const bool fits = size - *reserved <= room(pool);
     if (fits) {
         pool->bytes += size - *reserved;
         *reserved = size;
     }
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
     return fits;
 }
 
 static int adopt(struct pincache_pool *pool, struct segment *segment, struct shape shape, struct placement *placement)
 {
-    const bool stocked = pool_lock_stocked(pool);
+    const int error = shards_adopt(&pool->shards, segment, shape, placement);
 
-    segment->next = pool->segments;
-    pool->segments = segment;
-    bins_add(&pool->heap.bins, &segment->first);
-    if (stocked)
-        *placement = placement_of(heap_carve(&pool->heap, &segment->first, shape));
+    pthread_mutex_lock(&pool->lock);
     end_transit(pool, 0, true);
-    pool_unlock(pool);
-    return stocked ? 0 : -ENOMEM;
+    pthread_mutex_unlock(&pool->lock);
+    return error;
 }
 
 /* Finish the transit that reserve() began. */
@@ -102,13 +101,13 @@ static int try_segment(struct pincache_pool *pool, size_t reserved, struct shape
         return adopt(pool, segment, shape, placement);
     if (segment)
         segment_give_back(&pool->source, segment);
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     end_transit(pool, reserved, false);
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
     return error;
 }
 
-int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement)
+static int add_segment(struct pincache_pool *pool, struct shape shape, struct placement *placement)
 {
     const struct source *const source = &pool->source;
     size_t least = align_up(shape.size, source->page) + segment_slack(source, shape.align), most = SIZE_MAX;
@@ -131,23 +130,14 @@ int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *
 /* Begin the transit of the stuck segments and the empty ones, or @all. Returns them, or NULL with no transit begun. */
 static struct segment *withdraw(struct pincache_pool *pool, bool all)
 {
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     struct segment *leaving = pool->stuck;
 
     pool->stuck = NULL;
-    for (struct segment **link = &pool->segments, *segment; (segment = *link);) {
-        if (!all && !heap_is_empty(&segment->first)) {
-            link = &segment->next;
-            continue;
-        }
-        heap_withdraw(&pool->heap, &segment->first);
-        *link = segment->next;
-        segment->next = leaving;
-        leaving = segment;
-    }
+    shards_withdraw(&pool->shards, all, &leaving);
     if (leaving)
         begin_transit(pool);
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
     return leaving;
 }
 
@@ -157,11 +147,11 @@ static void keep_stuck(struct pincache_pool *pool, struct segment *list)
 
     while (last->next)
         last = last->next;
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     last->next = pool->stuck;
     pool->stuck = list;
     end_transit(pool, 0, false);
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 int pool_shrink(struct pincache_pool *pool, bool all)
@@ -181,23 +171,54 @@ int pool_shrink(struct pincache_pool *pool, bool all)
         freed += leaving->size;
         segment_give_back(&pool->source, leaving);
     }
-    pool_lock(pool);
+    pthread_mutex_lock(&pool->lock);
     end_transit(pool, freed, true);
-    pool_unlock(pool);
+    pthread_mutex_unlock(&pool->lock);
     return count;
 }
 
-bool pool_await_change(struct pincache_pool *pool, uint64_t changes, int64_t deadline)
+static uint64_t changes_now(struct pincache_pool *pool)
+{
+    pthread_mutex_lock(&pool->lock);
+    const uint64_t changes = pool->changes;
+    pthread_mutex_unlock(&pool->lock);
+    return changes;
+}
+
+/* Wait for other threads' transits. Returns whether there was any, or the pool has changed since @changes. */
+static bool await_change(struct pincache_pool *pool, uint64_t changes, int64_t deadline)
 {
     for (bool waited = false;; waited = true) {
-        pool_lock(pool);
+        pthread_mutex_lock(&pool->lock);
         const bool changed = pool->changes != changes, busy = pool->transits != 0;
-        pool_unlock(pool);
+        pthread_mutex_unlock(&pool->lock);
 
         if (changed || !busy)
             return changed || waited;
         if (own_transits || clock_now() >= deadline)
             return false;
         clock_sleep(TRANSIT_POLL);
+    }
+}
+
+int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement)
+{
+    const int64_t deadline = clock_now() + SECOND;
+    bool hope = true;
+    int refusal = 0;
+
+    for (unsigned round = 0;; round++) {
+        /* Before the search, so that a segment that the search misses counts as a change. */
+        const uint64_t changes = changes_now(pool);
+        const int error = shards_place(&pool->shards, shape, placement);
+
+        if (error != -ENOENT)
+            return error;
+        if (!hope || round == ROUNDS)
+            return refusal;
+        refusal = add_segment(pool, shape, placement);
+        if (refusal != -ENOMEM && refusal != -EAGAIN)
+            return refusal;
+        hope = pool_shrink(pool, false) > 0 || await_change(pool, changes, deadline);
     }
 }
