@@ -18,7 +18,8 @@ test-guest: test-build ## run only the guest's tests
 test-build: all $(TEST_PROGRAMS)
 
 $(B)/obj/tests/test_reach.o: private OBJECT_FLAGS = -Isrc
-$(B)/tests/test_verbs: $(call objects,examples/copy/loopback.c)
+$(B)/tests/test_memlock: private TEST_LIBRARIES += -lpincache-verbs -libverbs -lpincache-uring -luring
+$(B)/tests/test_verbs $(B)/tests/test_memlock: $(call objects,examples/copy/loopback.c)
 $(B)/tests/test_verbs: private TEST_LIBRARIES += -lpincache-verbs -libverbs
 $(B)/tests/test_uring: private TEST_LIBRARIES += -lpincache-uring -luring
 

@@ -57,7 +57,7 @@ static int unpin_under_the_lock(struct recorder *recorder, const struct registra
 static void keep_missing(struct crew *crew, size_t index)
 {
     for (size_t i = index; !get(&crew->stopping); i++)
-        use(crew->shared, fake_page(i % 64), PAGE, 0);
+        use(crew->shared, lone_page(i % 64), PAGE, 0);
 }
 
 static void *free_as_an_allocator_would(void *argument)
@@ -67,8 +67,8 @@ static void *free_as_an_allocator_would(void *argument)
     pthread_mutex_lock(&allocator_lock);
     inside_allocator = true;
     errno = EDOM;
-    pincache_invalidate(recorder->cache, fake_page(0), 32 * PAGE);
-    pincache_invalidate_all(fake_page(32), 32 * PAGE);
+    pincache_invalidate(recorder->cache, lone_page(0), 64 * PAGE);
+    pincache_invalidate_all(lone_page(32), 64 * PAGE);
     CHECK(errno == EDOM);
     inside_allocator = false;
     pthread_mutex_unlock(&allocator_lock);
@@ -77,17 +77,22 @@ static void *free_as_an_allocator_would(void *argument)
 
 TEST(test_an_allocator_invalidates_under_its_lock_as_a_threads_first_call)
 {
-    struct recorder *const recorder = open_threaded();
     struct crew crew;
 
+    /* At the level that says the most. */
+    capture_begin();
+    setenv("PINCACHE_LOG", "debug", 1);
+    struct recorder *const recorder = open_threaded();
+    unsetenv("PINCACHE_LOG");
     recorder->on_pin = pin_under_the_lock;
     recorder->on_unpin = unpin_under_the_lock;
     crew_start(&crew, 2, keep_missing, recorder);
     while (stats_of(recorder->cache).invalidations < 10000)
         join(spawn(free_as_an_allocator_would, recorder));
     crew_stop(&crew);
-    assert_int_equal(get(&nested_allocations), 0);
     recorder_close(recorder);
+    assert_non_null(strstr(capture_end(), "recorder: pin "));
+    assert_int_equal(get(&nested_allocations), 0);
 
     /* The watch itself works. */
     inside_allocator = true;
@@ -99,15 +104,15 @@ TEST(test_an_allocator_invalidates_under_its_lock_as_a_threads_first_call)
 
 static int pin_discards_page_one(struct recorder *recorder, struct registration *registration)
 {
-    if (registration->region.addr == fake_page(0))
-        pincache_invalidate(recorder->cache, fake_page(1), PAGE);
+    if (registration->region.addr == lone_page(0))
+        pincache_invalidate(recorder->cache, lone_page(1), PAGE);
     return 0;
 }
 
 static int unpin_frees_page_two(struct recorder *recorder, const struct registration *registration)
 {
     (void)recorder, (void)registration;
-    pincache_invalidate_all(fake_page(2), PAGE);
+    pincache_invalidate_all(lone_page(2), PAGE);
     return 0;
 }
 
@@ -117,13 +122,13 @@ TEST(test_pin_may_discard_and_unpin_may_free_cached_memory)
 
     recorder->on_pin = pin_discards_page_one;
     recorder->on_unpin = unpin_frees_page_two;
-    use(recorder, fake_page(1), PAGE, 0);
-    use(recorder, fake_page(2), PAGE, 0);
-    use(recorder, fake_page(0), PAGE, 0);
-    assert_false(is_cached(recorder, fake_page(1), PAGE, 0));
+    use(recorder, lone_page(1), PAGE, 0);
+    use(recorder, lone_page(2), PAGE, 0);
+    use(recorder, lone_page(0), PAGE, 0);
+    assert_false(is_cached(recorder, lone_page(1), PAGE, 0));
     WAIT_UNTIL(get(&recorder->unpins) == 2);
-    assert_false(is_cached(recorder, fake_page(2), PAGE, 0));
-    assert_true(is_cached(recorder, fake_page(0), PAGE, 0));
+    assert_false(is_cached(recorder, lone_page(2), PAGE, 0));
+    assert_true(is_cached(recorder, lone_page(0), PAGE, 0));
     recorder_close(recorder);
 }
 
@@ -172,7 +177,7 @@ static int unpin_pins_another(struct recorder *recorder, const struct registrati
 {
     struct pincache_lease *lease = NULL;
 
-    *(int *)recorder->shared = pincache_acquire(recorder->cache, fake_page(registration->number), PAGE, 0, &lease);
+    *(int *)recorder->shared = pincache_acquire(recorder->cache, lone_page(registration->number), PAGE, 0, &lease);
     pincache_release(lease);
     return 0;
 }
@@ -184,14 +189,14 @@ TEST(test_close_ends_even_if_every_unpin_pins_again)
 
     recorder->on_unpin = unpin_pins_another;
     recorder->shared = &last_result;
-    use(recorder, fake_page(0), PAGE, 0);
+    use(recorder, lone_page(0), PAGE, 0);
     recorder_close(recorder);
     assert_int_equal(last_result, -ESHUTDOWN);
 }
 
 static void *use_page_zero(void *recorder)
 {
-    use(recorder, fake_page(0), PAGE, 0);
+    use(recorder, lone_page(0), PAGE, 0);
     return NULL;
 }
 
@@ -206,26 +211,26 @@ TEST(test_a_thread_may_unmap_under_the_backends_mutex_while_another_is_in_pin)
     struct recorder *const recorder = open_threaded();
     counter in_pin = 0;
 
-    use(recorder, fake_page(1), PAGE, 0);
+    use(recorder, lone_page(1), PAGE, 0);
     recorder->on_pin = arrive_and_lock;
     recorder->on_unpin = unpin_under_the_lock;
     recorder->shared = &in_pin;
     pthread_mutex_lock(&allocator_lock);
     const pthread_t thread = spawn(use_page_zero, recorder);
     WAIT_UNTIL(get(&in_pin));
-    pincache_invalidate(recorder->cache, fake_page(0), 2 * PAGE);
+    pincache_invalidate(recorder->cache, lone_page(0), 3 * PAGE);
     pthread_mutex_unlock(&allocator_lock);
     join(thread);
 
     /* The region that was pending served its own caller, and nobody after. */
-    assert_false(is_cached(recorder, fake_page(0), PAGE, 0));
+    assert_false(is_cached(recorder, lone_page(0), PAGE, 0));
     WAIT_UNTIL(get(&recorder->unpins) == 2);
     recorder_close(recorder);
 }
 
 static int stop_on_page_zero(struct recorder *recorder, struct registration *registration)
 {
-    if (registration->region.addr == fake_page(0))
+    if (registration->region.addr == lone_page(0))
         stop_here(recorder->shared);
     return 0;
 }
@@ -241,19 +246,19 @@ TEST(test_all_else_goes_on_while_a_thread_is_stuck_in_pin_even_on_one_cpu)
     struct recorder *const recorder = open_threaded();
     recorder->on_pin = stop_on_page_zero;
     recorder->shared = &stop;
-    const uint64_t other = use(recorder, fake_page(1), PAGE, 0);
+    const uint64_t other = use(recorder, lone_page(1), PAGE, 0);
     const pthread_t thread = spawn(use_page_zero, recorder);
     WAIT_UNTIL(get(&stop.arrived));
 
     for (int i = 0; i < 100000; i++)
-        assert_int_equal(use(recorder, fake_page(1), PAGE, 0), other);
-    assert_false(is_cached(recorder, fake_page(0), PAGE, 0));
-    use_and_hit(recorder, fake_page(2), PAGE);
+        assert_int_equal(use(recorder, lone_page(1), PAGE, 0), other);
+    assert_false(is_cached(recorder, lone_page(0), PAGE, 0));
+    use_and_hit(recorder, lone_page(2), PAGE);
     assert_int_equal(pincache_flush(recorder->cache), 0);
     assert_int_equal(pincache_close(recorder->cache), -EBUSY);
     set(&stop.open, 1);
     join(thread);
-    assert_true(is_cached(recorder, fake_page(0), PAGE, 0));
+    assert_true(is_cached(recorder, lone_page(0), PAGE, 0));
     recorder_close(recorder);
     assert_int_equal(sched_setaffinity(0, sizeof(before), &before), 0);
 }

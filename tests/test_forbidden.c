@@ -35,15 +35,9 @@ static void *try_each_monitor(void *argument)
 /* Returns what it wrote to stderr. The restriction ends with its thread. */
 static const char *try_under(struct attempt attempt)
 {
-    static char text[1024];
-    FILE *const real = stderr;
-
-    memset(text, 0, sizeof(text));
-    stderr = fmemopen(text, sizeof(text), "w");
+    capture_begin();
     join(spawn(try_each_monitor, &attempt));
-    fclose(stderr);
-    stderr = real;
-    return text;
+    return capture_end();
 }
 
 TEST(test_auto_warns_once_and_kernel_fails_in_a_container)

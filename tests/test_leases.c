@@ -9,7 +9,7 @@ TEST(test_more_leases_than_slots)
     struct pincache_lease *leases[2 * MANY];
 
     for (size_t i = 0; i < COUNT_OF(leases); i++)
-        leases[i] = lease_on(recorder, fake_page(i % MANY), PAGE, 0);
+        leases[i] = lease_on(recorder, lone_page(i % MANY), PAGE, 0);
     assert_int_equal(get(&recorder->pins), MANY);
     assert_int_equal(stats_of(recorder->cache).hits, MANY);
     pincache_invalidate(recorder->cache, fake_page(0), SIZE_MAX);

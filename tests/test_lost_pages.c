@@ -233,8 +233,9 @@ TEST(test_one_unmap_kills_a_thousand_regions_and_spares_its_neighbours)
     struct recorder *const recorder = open_watching();
     char *const memory = map_pages(1002);
 
+    /* Neighbours with other rights do not merge. */
     for (size_t i = 0; i < 1002; i++)
-        use(recorder, memory + i * PAGE, PAGE, 0);
+        use(recorder, memory + i * PAGE, PAGE, i % 2 ? PINCACHE_REMOTE_READ : 0);
     assert_int_equal(munmap(memory + PAGE, 1000 * PAGE), 0);
     map_again(memory + PAGE, 1000 * PAGE);
     assert_int_equal(stats_of(recorder->cache).invalidations, 1000);
@@ -322,8 +323,9 @@ TEST(test_callbacks_may_discard_watched_memory)
     recorder->on_pin = pin_discards;
     recorder->on_unpin = unpin_unmaps;
     recorder->shared = memory;
+    /* Neighbours with other rights do not merge. */
     for (size_t i = 1; i <= 3; i++)
-        use(recorder, memory + i % 3 * PAGE, PAGE, 0);
+        use(recorder, memory + i % 3 * PAGE, PAGE, i == 1 ? PINCACHE_REMOTE_READ : 0);
     WAIT_UNTIL(get(&recorder->unpins) == 2);
     assert_int_equal(times_unpinned(recorder, 1) + times_unpinned(recorder, 2), 2);
     recorder_close(recorder);

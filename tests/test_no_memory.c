@@ -49,9 +49,10 @@ static void *fill_cache(void *argument)
 
     pincache_read_lock();
     deny_mmap();
-    for (; !(error = pincache_acquire(cache, fake_page(filling->count), PAGE, 0, &lease)); filling->count++)
+    for (; !(error = pincache_acquire(cache, lone_page(filling->count), PAGE, 0, &lease)); filling->count++)
         pincache_release(lease);
     CHECK(error == -ENOMEM);
+    CHECK(stats_of(cache).regions == filling->count && stats_of(cache).pinned_bytes == filling->count * PAGE);
     CHECK(is_cached(filling->recorder, fake_page(0), PAGE, 0));
     /* Unpinning needs no memory, though taking the records out of the tree must wait. */
     CHECK(pincache_flush(cache) == 0 && get(&filling->recorder->unpins) == filling->count);
@@ -65,7 +66,9 @@ TEST(test_a_cache_still_hits_and_unpins_without_memory)
     char text[1024] = "";
     FILE *const out = fmemopen(text, sizeof(text), "w");
 
+    capture_begin();
     join(spawn(fill_cache, &filling));
+    assert_non_null(strstr(capture_end(), "pincache: cannot map memory for the cache's own records"));
     assert_int_equal(pincache_progress(filling.recorder->cache, 1), 0);
     assert_int_equal(pincache_dump(filling.recorder->cache, out), 0);
     assert_null(strstr(text, "dead"));

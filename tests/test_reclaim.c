@@ -12,8 +12,8 @@ static bool readable(struct recorder *recorder, int milliseconds)
 static void make_dead(struct recorder *recorder, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        use(recorder, fake_page(i), PAGE, 0);
-    pincache_invalidate(recorder->cache, fake_page(0), count * PAGE);
+        use(recorder, lone_page(i), PAGE, 0);
+    pincache_invalidate(recorder->cache, lone_page(0), 2 * count * PAGE);
 }
 
 TEST(test_manual_unpins_only_in_progress_and_within_its_budget)
@@ -92,28 +92,6 @@ TEST(test_dead_regions_do_not_pile_up_without_progress)
     recorder_close(recorder);
 }
 
-static int allow_two(struct recorder *recorder, struct registration *registration)
-{
-    (void)registration;
-    return get(&recorder->pins) - get(&recorder->unpins) < 2 ? 0 : -ENOMEM;
-}
-
-TEST(test_a_full_backend_gets_the_dead_back_and_then_its_error_is_passed_on)
-{
-    struct recorder *const recorder = open_manual();
-    struct pincache_lease *refused;
-
-    recorder->on_pin = allow_two;
-    make_dead(recorder, 2);
-    struct pincache_lease *const leases[] = {lease_on(recorder, fake_page(5), 1, 0),
-                                             lease_on(recorder, fake_page(7), 1, 0)};
-    assert_int_equal(pincache_acquire(recorder->cache, fake_page(9), 1, 0, &refused), -ENOMEM);
-    assert_int_equal(stats_of(recorder->cache).regions, 2);
-    pincache_release(leases[0]);
-    pincache_release(leases[1]);
-    recorder_close(recorder);
-}
-
 /* Fails while *shared is set. */
 static int fail_on_demand(struct recorder *recorder, const struct registration *registration)
 {
@@ -143,13 +121,13 @@ TEST(test_a_failed_unpin_keeps_its_charge_and_is_retried)
 TEST(test_flush_leaves_leased_regions_cached)
 {
     struct recorder *const recorder = open_threaded();
-    struct pincache_lease *const lease = lease_on(recorder, fake_page(300), PAGE, 0);
+    struct pincache_lease *const lease = lease_on(recorder, lone_page(300), PAGE, 0);
 
     for (size_t i = 0; i < 600; i++)
-        use(recorder, fake_page(i), PAGE, 0);
+        use(recorder, lone_page(i), PAGE, 0);
     assert_int_equal(pincache_flush(recorder->cache), 0);
     assert_int_equal(get(&recorder->unpins), 599);
-    assert_true(is_cached(recorder, fake_page(300), PAGE, 0));
+    assert_true(is_cached(recorder, lone_page(300), PAGE, 0));
     pincache_release(lease);
     recorder_close(recorder);
 }
@@ -227,7 +205,7 @@ TEST(test_force_close_unpins_leased_regions)
     struct recorder *const recorder = open_threaded();
 
     for (size_t i = 0; i < 100; i++)
-        lease_on(recorder, fake_page(i), PAGE, i % 10 ? 0 : PINCACHE_UNCACHED);
+        lease_on(recorder, lone_page(i), PAGE, i % 10 ? 0 : PINCACHE_UNCACHED);
     pincache_invalidate(recorder->cache, fake_page(0), 50 * PAGE);
     assert_int_equal(pincache_force_close(recorder->cache), 0);
     assert_int_equal(get(&recorder->unpins), 100);
@@ -257,7 +235,7 @@ static void close_with_every_unpin_failing(void)
     recorder->shared = stranded;
     make_dead(recorder, 10);
     for (size_t i = 10; i < COUNT_OF(stranded); i++)
-        use(recorder, fake_page(i), PAGE, 0);
+        use(recorder, lone_page(i), PAGE, 0);
     assert_int_equal(pincache_close(recorder->cache), -EIO);
     assert_int_equal(get(&recorder->closes), 1);
     for (size_t i = 0; i < COUNT_OF(stranded); i++)
@@ -267,11 +245,13 @@ static void close_with_every_unpin_failing(void)
 
 TEST(test_close_with_every_unpin_failing_returns_and_leaks_nothing)
 {
+    setenv("PINCACHE_LOG", "off", 1);
     close_with_every_unpin_failing();
 
     const size_t descriptors = open_descriptors(), mapped = status_of("VmSize");
     for (int i = 0; i < 100; i++)
         close_with_every_unpin_failing();
+    unsetenv("PINCACHE_LOG");
     assert_int_equal(open_descriptors(), descriptors);
     /* The least of a cache's mappings is 16 KiB. A sanitizer maps memory of its own. */
     if (!SANITIZED)
@@ -308,7 +288,6 @@ int main(void)
         ENTRY(test_manual_queues_a_region_pinned_for_one_use),
         ENTRY(test_the_thread_unpins_after_the_last_release_unasked),
         ENTRY(test_dead_regions_do_not_pile_up_without_progress),
-        ENTRY(test_a_full_backend_gets_the_dead_back_and_then_its_error_is_passed_on),
         ENTRY(test_a_failed_unpin_keeps_its_charge_and_is_retried),
         ENTRY(test_flush_leaves_leased_regions_cached),
         ENTRY(test_flush_waits_for_another_threads_unpin),

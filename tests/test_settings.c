@@ -136,6 +136,7 @@ TEST(test_null_is_an_error_or_nothing)
     assert_int_equal(pincache_force_close(NULL), -EINVAL);
     assert_int_equal(pincache_progress(NULL, 1), -EINVAL);
     assert_int_equal(pincache_fd(NULL), -EINVAL);
+    assert_int_equal(pincache_evict(NULL, 1), -EINVAL);
     assert_int_equal(pincache_flush(NULL), -EINVAL);
     assert_int_equal(pincache_get_stats(recorder->cache, NULL), -EINVAL);
     assert_int_equal(pincache_dump(recorder->cache, NULL), -EINVAL);
@@ -152,8 +153,8 @@ TEST(test_statistics_count_each_event)
     struct recorder *const recorder = open_manual();
 
     use_and_hit(recorder, fake_page(0), 2 * PAGE);
-    use_and_hit(recorder, fake_page(1), 2 * PAGE);
-    assert_true(is_cached(recorder, fake_page(2), 1, 0));
+    use_and_hit(recorder, fake_page(3), 2 * PAGE);
+    assert_true(is_cached(recorder, fake_page(4), 1, 0));
     assert_false(is_cached(recorder, fake_page(9), 1, 0));
     struct pincache_lease *const once = lease_on(recorder, fake_page(6) - 1, 2, PINCACHE_UNCACHED);
     assert_int_equal(stats_of(recorder->cache).pinned_bytes, 6 * PAGE);
@@ -188,7 +189,7 @@ TEST(test_dump_shows_a_copy_of_the_name_and_the_regions)
     memset(&recorder->backend, 0, sizeof(recorder->backend));
     use(recorder, (char *)0x10000, 0x10000, PINCACHE_REMOTE_READ | PINCACHE_STABLE);
     assert_int_equal(pincache_dump(recorder->cache, out), 0);
-    assert_non_null(strstr(text, "backend original, monitor host, 1 regions, 65536 bytes"));
+    assert_non_null(strstr(text, " regions=1 pinned_bytes=65536 monitor=host backend=original\n"));
     assert_non_null(strstr(text, "[0x10000, 0x1ffff] live stable access 0x4"));
     assert_int_equal(pincache_dump(recorder->cache, full), -EIO);
     fclose(out);

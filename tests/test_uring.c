@@ -134,7 +134,7 @@ TEST(test_the_kernels_refusals_are_passed_on)
     unmap_pages(memory, 1);
 }
 
-TEST(test_a_full_table_is_enomem_until_an_entry_is_free)
+TEST(test_a_full_table_is_eagain_until_an_entry_is_free)
 {
     enum { TABLE = 16384 };
     struct pincache *const cache = open_ring(0, PINCACHE_MONITOR_HOST);
@@ -146,7 +146,7 @@ TEST(test_a_full_table_is_enomem_until_an_entry_is_free)
     }
     char *const memory = map_pages(1);
     for (size_t i = 0; i <= TABLE; i++)
-        assert_int_equal(pincache_acquire(cache, memory, PAGE, PINCACHE_UNCACHED, &leases[i]), i < TABLE ? 0 : -ENOMEM);
+        assert_int_equal(pincache_acquire(cache, memory, PAGE, PINCACHE_UNCACHED, &leases[i]), i < TABLE ? 0 : -EAGAIN);
     pincache_release(leases[100]);
     fill(cache, memory, PAGE, 'a');
     assert_int_equal(pincache_force_close(cache), 0);
@@ -192,7 +192,7 @@ int main(void)
         ENTRY(test_the_cache_owns_the_table_until_it_closes),
         ENTRY(test_a_single_issuer_ring_is_reclaimed_by_its_issuer),
         ENTRY(test_the_kernels_refusals_are_passed_on),
-        ENTRY(test_a_full_table_is_enomem_until_an_entry_is_free),
+        ENTRY(test_a_full_table_is_eagain_until_an_entry_is_free),
         ENTRY(test_the_memlock_limit_is_reported_and_room_is_reused),
     };
 

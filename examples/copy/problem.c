@@ -26,7 +26,7 @@ bool problem_note_locking(struct problem *problem, int error, const char *step)
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
-        (error == ENOMEM || (error == EPERM && limit.rlim_cur == 0)))
+        (error == ENOMEM || error == EAGAIN || (error == EPERM && limit.rlim_cur == 0)))
         return problem_note(problem, 0, "%s: RLIMIT_MEMLOCK is %s; raise it with ulimit -l, or use fewer threads", step,
                             size_text(limit.rlim_cur).text);
     return problem_note(problem, error, "%s", step);

@@ -6,9 +6,6 @@
 
 #define MAX_CHUNK ((size_t)256 << 10)
 
-/* Other threads may take the room that a flush has just made. */
-enum { FLUSHES = 16 };
-
 static bool open_verbs(struct transport *transport, unsigned lanes, struct problem *problem)
 {
     int error = device_open(&transport->device);
@@ -112,22 +109,17 @@ struct pincache_stats transport_stats(const struct transport *transport)
     return sum;
 }
 
-/* A lease, or NULL. Idle regions of freed buffers count against the memlock limit, so a full backend gets a flush. */
-static struct pincache_lease *lease_for(const struct transport *transport, const struct lane *lane, const char *addr,
-                                        size_t length, unsigned flags, struct problem *problem)
+/* A lease, or NULL. */
+static struct pincache_lease *lease_for(const struct lane *lane, const char *addr, size_t length, unsigned flags,
+                                        struct problem *problem)
 {
-    struct pincache_lease *lease;
+    struct pincache_lease *lease = NULL;
+    const int error = pincache_acquire(lane->cache, addr, length, flags, &lease);
     char step[64];
-    int error;
 
-    for (unsigned flushes = 0; (error = pincache_acquire(lane->cache, addr, length, flags, &lease)); flushes++) {
-        if (error != -ENOMEM || flushes == FLUSHES) {
-            snprintf(step, sizeof(step), "cannot pin %s", size_text(length).text);
-            problem_note_locking(problem, -error, step);
-            return NULL;
-        }
-        for (unsigned i = 0; i < transport->cache_count; i++)
-            pincache_flush(transport->lanes[i].cache);
+    if (error) {
+        snprintf(step, sizeof(step), "cannot pin %s", size_text(length).text);
+        problem_note_locking(problem, -error, step);
     }
     return lease;
 }
@@ -187,9 +179,9 @@ static bool copy_by_verbs(const struct transport *transport, const struct lane *
 
     if (!transfer_all(NULL, 0, chunk, in, false, problem))
         return false;
-    struct pincache_lease *const from = lease_for(transport, lane, in, chunk->length, chunk->flags, problem);
+    struct pincache_lease *const from = lease_for(lane, in, chunk->length, chunk->flags, problem);
     struct pincache_lease *const to =
-        from ? lease_for(transport, lane, out, chunk->length, chunk->flags | PINCACHE_REMOTE_WRITE, problem) : NULL;
+        from ? lease_for(lane, out, chunk->length, chunk->flags | PINCACHE_REMOTE_WRITE, problem) : NULL;
     if (to)
         status = loopback_write(
             &lane->loopback, (struct keyed){in, pincache_verbs_mr(pincache_lease_region(from))->lkey},
@@ -201,11 +193,10 @@ static bool copy_by_verbs(const struct transport *transport, const struct lane *
     return transfer_all(NULL, 0, chunk, out, true, problem);
 }
 
-static bool copy_by_uring(const struct transport *transport, struct lane *lane, const struct chunk *chunk,
-                          struct problem *problem)
+static bool copy_by_uring(struct lane *lane, const struct chunk *chunk, struct problem *problem)
 {
     struct pincache_lease *const lease =
-        lease_for(transport, lane, chunk->buffer, chunk->length, chunk->flags | PINCACHE_LOCAL_WRITE, problem);
+        lease_for(lane, chunk->buffer, chunk->length, chunk->flags | PINCACHE_LOCAL_WRITE, problem);
 
     if (!lease)
         return false;
@@ -221,5 +212,5 @@ bool transport_copy(const struct transport *transport, struct lane *lane, const 
 {
     if (transport->backend == BACKEND_VERBS)
         return copy_by_verbs(transport, lane, chunk, problem);
-    return copy_by_uring(transport, lane, chunk, problem);
+    return copy_by_uring(lane, chunk, problem);
 }

@@ -51,7 +51,7 @@ enum pincache_monitor {
 /** Who unpins dead regions. */
 enum pincache_reclaim {
     PINCACHE_RECLAIM_THREAD, /* a background thread */
-    PINCACHE_RECLAIM_MANUAL, /* only acquire, progress, flush, closing and an UNCACHED release call the backend */
+    PINCACHE_RECLAIM_MANUAL, /* only acquire, progress, evict, flush, closing and UNCACHED releases unpin */
 };
 
 /** One registration. It stays at one address from pin to unpin. */
@@ -62,6 +62,16 @@ struct pincache_region {
     void *handle;    /* the backend's own word */
     uint64_t tag;    /* 0 unless it came from pincache_acquire_tagged() */
     void *arg;       /* likewise */
+};
+
+enum {
+    /*
+     * Its pins count against RLIMIT_MEMLOCK. Caches with such backends are siblings: when pin fails with -ENOMEM in
+     * one, idle regions are evicted from all.
+     */
+    PINCACHE_BACKEND_MEMLOCK = 1,
+    /* Only calls on its own cache may unpin, so siblings do not evict from it. */
+    PINCACHE_BACKEND_OWN_THREADS = 2,
 };
 
 /**
@@ -81,6 +91,7 @@ struct pincache_backend {
     /* Optional. Runs after the last unpin, even a failed one, but not when pincache_open() fails. */
     void (*close)(void *context);
     size_t default_max_bytes;
+    uint64_t flags; /* PINCACHE_BACKEND_* */
 };
 
 struct pincache_config {
@@ -88,9 +99,8 @@ struct pincache_config {
     const struct pincache_backend *backend;
     enum pincache_monitor monitor;
     enum pincache_reclaim reclaim;
-    /* The limits are recorded and reported, but this version does not enforce them. */
-    size_t max_bytes;   /* default: the backend's, else none (SIZE_MAX) */
-    size_t max_regions; /* default: 65536 */
+    size_t max_bytes;   /* default: PINCACHE_MAX_BYTES, else the backend's, else none (SIZE_MAX) */
+    size_t max_regions; /* default: PINCACHE_MAX_REGIONS, else 65536 */
 };
 
 struct pincache_stats {
@@ -101,15 +111,15 @@ struct pincache_stats {
     uint64_t hits;                 /* acquires and lookups that leased a cached region */
     uint64_t misses;               /* acquires that went to the backend for a region to cache */
     uint64_t uncached;             /* acquires that went to the backend for one use */
-    uint64_t merges;               /* always 0: this version does not merge regions */
-    uint64_t evictions;            /* idle regions that flush dropped */
+    uint64_t merges;               /* misses that pinned a region widened over its neighbours */
+    uint64_t evictions;            /* idle regions dropped for room, or by evict or flush */
     uint64_t invalidations;        /* regions killed by invalidate, the monitor or another tag */
     uint64_t pins, unpins;         /* backend calls that succeeded */
     uint64_t pin_failures, unpin_failures;
 };
 
 /**
- * Make a cache.
+ * Make a cache. Reads the PINCACHE_* environment variables, and names a bad one on stderr.
  *
  * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -EMFILE, -EAGAIN if a thread cannot start, -ENOSYS before Linux 4.14, or for
  * PINCACHE_MONITOR_KERNEL the reason why it cannot work here (such as -EPERM, -ENOSYS or -EOPNOTSUPP).
@@ -119,7 +129,8 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
 /**
  * Unpin every region, close the backend and free the cache.
  *
- * Blocks. Only pincache_release() and pincache_invalidate_all() may run beside it.
+ * Blocks. Only pincache_release() and pincache_invalidate_all() may run beside it, and pincache_evict() until the
+ * backend's close returns.
  *
  * Return: 0; -EIO if an unpin failed, and the cache is gone all the same; or, with nothing done, -EBUSY if a lease is
  * out, -EDEADLK inside a read section or a callback of this cache, or -EINVAL.
@@ -133,10 +144,15 @@ int pincache_force_close(struct pincache *cache);
  * Lease a region that covers [addr, addr + length) with the rights in @flags, pinning one if none is cached.
  *
  * A hit takes no lock. A miss calls the backend, and waits for no other thread's pin. A new cached region is whole
- * pages and has only the rights asked for. Memory that the monitor cannot watch is pinned for this one use. When the
- * backend is full, dead regions are unpinned and it is asked again.
+ * pages, may be widened over its neighbours, and has only the rights asked for. Memory that the monitor cannot watch is
+ * pinned for this one use.
  *
- * Return: 0, the backend's error, -ENOMEM, -EINVAL, or -ESHUTDOWN in a callback that keeps a closing cache busy.
+ * When a limit is reached or the backend is full, it evicts idle regions. Outside callbacks it also waits for room that
+ * other threads are freeing, until they have made no headway for a second.
+ *
+ * Return: 0; -EAGAIN if leases, or regions that will not unpin, leave no room under the limits; -ENOMEM if the request
+ * alone is over max_bytes, or memory ran out; the backend's error; -EINVAL; or -ESHUTDOWN in a callback that keeps a
+ * closing cache busy.
  */
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                      struct pincache_lease **lease);
@@ -206,6 +222,15 @@ int pincache_progress(struct pincache *cache, unsigned budget);
  * Return: the descriptor, or -EINVAL.
  */
 int pincache_fd(struct pincache *cache);
+
+/**
+ * Unpin all that is dead and has no lease, and idle regions worth at least @bytes, which may be 0.
+ *
+ * Those that were not hit lately go first. Also waits for unpins that other threads began, except inside a callback.
+ *
+ * Return: how many regions were unpinned meanwhile, or -EINVAL.
+ */
+int pincache_evict(struct pincache *cache, size_t bytes);
 
 /**
  * Unpin every region that has no lease. Leased regions stay cached.

@@ -18,19 +18,21 @@ enum outcome {
     UNSETTLED, /* a watched region fits, but an unmap that may concern it is being reported */
 };
 
-static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag)
+/* Whether @state has the rights in @flags and the bits in @also, and is live and tagged just if the request is. */
+static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag, uint64_t also)
 {
-    /* Flipped, a bit is set if it stands in the way: a right that the region lacks, death, or the wrong kind. */
-    const unsigned obstacles = (unsigned)(state ^ (RIGHTS | RECORD_LIVE | (tag ? RECORD_TAGGED : 0)));
+    /* Flipped, a bit is set if it stands in the way. */
+    const unsigned obstacles = (unsigned)(state ^ (RIGHTS | RECORD_LIVE | also | (tag ? RECORD_TAGGED : 0)));
 
     /* The flags that are no rights lie where the state keeps no bit. */
-    return !(obstacles & (flags | (unsigned)(RECORD_LIVE | RECORD_TAGGED)));
+    return !(obstacles & (flags | (unsigned)(RECORD_LIVE | RECORD_TAGGED | also)));
 }
 
 /* @state was read under the lease. */
 static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, const struct request *request)
 {
-    return state_suits(state, request->flags, request->tag) && record_covers(record, request->addr, request->length) &&
+    return state_suits(state, request->flags, request->tag, 0) &&
+           record_covers(record, request->addr, request->length) &&
            (!request->tag || record->region.tag == request->tag);
 }
 
@@ -58,7 +60,7 @@ static uint64_t take_count(struct record *record, uint64_t state)
 {
     /* Pairs with go_live() in miss.c. The count shares a word with LIVE, so no kill can pass it unseen. */
     while (state & RECORD_LIVE)
-        if (atomic_compare_exchange_weak_explicit(&record->state, &state, state + RECORD_LEASE, memory_order_acquire,
+        if (atomic_compare_exchange_weak_explicit(&record->state, &state, record_add_lease(state), memory_order_acquire,
                                                   memory_order_relaxed))
             return state;
     return 0;
@@ -69,7 +71,8 @@ static ALWAYS_INLINE bool try_record(struct search *search, struct record *recor
     const struct request *const request = search->request;
     uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed);
 
-    if (!state_suits(state, request->flags, request->tag) || (search->outcome == UNSETTLED && state & RECORD_WATCHED))
+    if (!state_suits(state, request->flags, request->tag, 0) ||
+        (search->outcome == UNSETTLED && state & RECORD_WATCHED))
         return false;
     state = search->slot ? slot_fill(&search->cache->slots, search->slot, record) : take_count(record, state);
     if (!state && !search->slot)
@@ -83,6 +86,8 @@ static ALWAYS_INLINE bool try_record(struct search *search, struct record *recor
         search->outcome = outcome;
     if (outcome != FOUND)
         lease_end(search->lease);
+    else if (!(state & RECORD_REFERENCED))
+        atomic_fetch_or_explicit(&record->state, RECORD_REFERENCED, memory_order_relaxed);
     return outcome == FOUND;
 }
 
@@ -165,15 +170,13 @@ static int acquire(struct pincache *cache, const struct request *request, struct
     if (error)
         return error;
     if (request->flags & PINCACHE_UNCACHED)
-        return miss_once(cache, request, lease);
+        return miss(cache, request, true, lease);
     do
         outcome = find(cache, request, lease);
     while (outcome == UNSETTLED && monitor_await(&patience));
     if (outcome == FOUND)
         return 0;
-    if (outcome == UNSETTLED && !(request->flags & PINCACHE_STABLE))
-        return miss_once(cache, request, lease);
-    return miss(cache, request, lease);
+    return miss(cache, request, outcome == UNSETTLED && !(request->flags & PINCACHE_STABLE), lease);
 }
 
 static int lookup(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
@@ -203,7 +206,8 @@ static ALWAYS_INLINE int grant(struct slot_block *block, struct lease_slot *slot
 
 /*
  * The untagged calls try one slot and one hint. All else is a tail call with the arguments still in their registers, so
- * that a hit needs no stack frame. A zero length or a range that wraps fits no record, and meets its check in `slow`.
+ * that a hit needs no stack frame. A zero length or a range that wraps fits no record, and meets its check in `slow`,
+ * which also sets the referenced bit.
  */
 typedef int path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                  struct pincache_lease **lease);
@@ -224,7 +228,8 @@ static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, siz
         return slow(cache, addr, length, flags, lease);
 
     const uint64_t state = slot_fill(&cache->slots, slot, record);
-    if (unlikely(!state_suits(state, flags, 0) || !record_covers(record, (uintptr_t)addr, length) || !addr)) {
+    if (unlikely(!state_suits(state, flags, 0, RECORD_REFERENCED) || !record_covers(record, (uintptr_t)addr, length) ||
+                 !addr)) {
         slot_empty(slot);
         return slow(cache, addr, length, flags, lease);
     }

@@ -13,8 +13,12 @@ struct pincache_lease *pincache_retain(const struct pincache_lease *lease)
     if (!lease)
         return NULL;
     struct record *const record = lease_record(lease);
+    uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed);
+
     /* The release that ends @lease orders this for slots_scan(). */
-    atomic_fetch_add_explicit(&record->state, RECORD_LEASE, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak_explicit(&record->state, &state, record_add_lease(state), memory_order_relaxed,
+                                                  memory_order_relaxed))
+        continue;
     return lease_of_count(record);
 }
 

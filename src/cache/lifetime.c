@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "cache/cache.h"
-#include "cache/settings.h"
+#include "cache/roster.h"
 #include "common/clock.h"
 #include "rcu/callback.h"
 #include "rcu/os.h"
@@ -40,7 +40,7 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
     if (!made)
         return -ENOMEM;
 
-    int error = settings_resolve(config, &made->config, &made->backend);
+    int error = settings_resolve(config, &made->settings, &made->backend);
     if (!error) {
         snprintf(made->name, sizeof(made->name), "%s", made->backend.name ? made->backend.name : "unnamed");
         made->backend.name = made->name;
@@ -52,7 +52,8 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
         os_unmap(made, sizeof(*made));
         return error;
     }
-    cache_enlist(made);
+    roster_add(made);
+    report_open(made);
     *cache = made;
     return 0;
 }
@@ -103,7 +104,8 @@ static int shut_down(struct pincache *cache)
         callback_leave(&frame);
     }
 
-    cache_delist(cache);
+    report_close(cache);
+    roster_remove(cache);
     waker_close(&cache->reclaim.waker);
     pthread_mutex_destroy(&cache->reclaim.lock);
     hints_destroy(&cache->hints);

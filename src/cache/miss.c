@@ -1,5 +1,5 @@
 /*
- * A miss: take the lease, publish a pending record, start watching, pin, and go live.
+ * A miss: reserve room, publish a pending record, take the lease, start watching, pin, and go live.
  *
  * The record is in the tree before the pin begins, so an invalidation at any moment finds it. Then the caller keeps its
  * lease and nobody else gets one. Nobody waits for a pending record, as that would be a lock held across pin: racing
@@ -21,23 +21,31 @@ static unsigned rights_of(unsigned flags)
     return (flags & RIGHTS) | (written ? PINCACHE_LOCAL_WRITE : 0);
 }
 
+/* The bytes that a region with these @flags covers for @request. */
+static struct interval range_of(const struct pincache *cache, const struct request *request, uint64_t flags)
+{
+    const size_t mask = flags & (RECORD_ONCE | RECORD_TAGGED) ? 0 : cache->page_mask;
+
+    return (struct interval){request->addr & ~mask, (request->addr + (request->length - 1)) | mask, NULL};
+}
+
 /* Inside a read section. */
-static struct record *new_record(struct pincache *cache, const struct request *request, uint64_t flags)
+static struct record *new_record(struct pincache *cache, const struct request *request, struct interval range,
+                                 uint64_t flags)
 {
     struct record *const record = slab_alloc(&cache->tree.arena.items);
-    const size_t mask = flags & (RECORD_ONCE | RECORD_TAGGED) ? 0 : cache->page_mask;
-    const uintptr_t base = request->addr & ~mask;
 
     if (!record)
         return NULL;
     record->region = (struct pincache_region){
-        .addr = (void *)base,
-        .length = ((request->addr + (request->length - 1)) | mask) - base + 1,
+        .addr = (void *)range.base,
+        .length = range.bound - range.base + 1,
         .access = rights_of(request->flags),
         .tag = request->tag,
         .arg = request->arg,
     };
-    atomic_store_explicit(&record->state, flags | record->region.access, memory_order_relaxed);
+    /* Pairs with state_of() in census.c. */
+    atomic_store_explicit(&record->state, flags | record->region.access, memory_order_release);
     return record;
 }
 
@@ -62,27 +70,30 @@ static void kill_other_tags(struct pincache *cache, const struct request *reques
     }
 }
 
-static int prepare(struct pincache *cache, const struct request *request)
+/* On success the request's own bytes are charged, until a region takes the charge over or the miss fails. */
+static int prepare(struct pincache *cache, const struct request *request, struct amount *charge)
 {
     if (unlikely(cache->closed))
         return -ESHUTDOWN;
     if (request->tag)
         kill_other_tags(cache, request);
+    slots_note_user(&cache->slots);
     reclaim_help(cache);
-    return 0;
+    *charge = (struct amount){range_charge(cache, range_of(cache, request, 0)), 1};
+    return room_reserve(cache, charge->bytes);
 }
 
 static int pin_once(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
 {
-    const bool eager = request->flags & PINCACHE_UNCACHED || cache->config.reclaim == PINCACHE_RECLAIM_THREAD;
+    const bool eager = request->flags & PINCACHE_UNCACHED || cache->settings.reclaim == PINCACHE_RECLAIM_THREAD;
+    const uint64_t flags = RECORD_ONCE | RECORD_LEASE | (eager ? RECORD_EAGER : 0);
 
     read_enter();
-    struct record *const record = new_record(cache, request, RECORD_ONCE | RECORD_LEASE | (eager ? RECORD_EAGER : 0));
+    struct record *const record = new_record(cache, request, range_of(cache, request, flags), flags);
     read_leave();
     if (!record)
-        return -ENOMEM;
+        return report_no_memory(cache);
     atomic_store_explicit(&record->link.next, cache, memory_order_relaxed);
-    count_up(&cache->counts.uncached, 1);
 
     const int error = region_pin(cache, record);
     if (error) {
@@ -95,66 +106,101 @@ static int pin_once(struct pincache *cache, const struct request *request, struc
     return 0;
 }
 
-int miss_once(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
-{
-    const int error = prepare(cache, request);
-
-    return error ? error : pin_once(cache, request, lease);
-}
-
-/* What one attempt to publish a record met around it. */
-struct neighbours {
-    struct record *swept[SWEEP]; /* dead ones that the attempt deletes */
+/* What lies around a request, in one version of the tree. */
+struct survey {
+    struct donors donors;
+    struct interval dead[SWEEP];
     size_t count;
-    bool others; /* whether any are left */
+    bool others; /* whether any that overlap would be left */
 };
 
-static bool draft_record(struct draft *draft, struct record *record, struct neighbours *met)
+static void survey(struct survey *met, const struct node *root, struct interval range, unsigned access)
 {
-    const struct interval range = record_interval(record);
     struct walk walk;
 
-    *met = (struct neighbours){0};
-    draft_restart(draft);
-    if (draft_insert(draft, range))
-        return false;
-    walk_overlapping(&walk, draft->base, range.base, range.bound);
+    met->donors = (struct donors){0};
+    met->count = 0;
+    met->others = false;
+    walk_overlapping(&walk, root, range.base - (range.base != 0), range.bound + 1);
     while (walk_next(&walk)) {
         struct record *const other = walk.at.value;
+        const bool alive = atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE;
 
-        if (met->count == SWEEP || !draft_has_room(draft)) {
-            met->others = true;
-            break;
-        }
-        if (atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE)
-            met->others = true;
-        else if (draft_delete(draft, walk.at))
-            return false;
+        if (alive)
+            merge_consider(&met->donors, range, access, other);
+        if (!alive && met->count < SWEEP)
+            met->dead[met->count++] = walk.at;
         else
-            met->swept[met->count++] = other;
+            met->others |= walk.at.base <= range.bound && walk.at.bound >= range.base;
+    }
+}
+
+static bool draft_record(struct draft *draft, struct record *record, struct survey *met)
+{
+    if (draft_insert(draft, record_interval(record)))
+        return false;
+    for (size_t i = 0; i < met->count; i++) {
+        if (!draft_has_room(draft)) {
+            met->count = i;
+            met->others = true;
+        } else if (draft_delete(draft, met->dead[i])) {
+            return false;
+        }
     }
     return true;
 }
 
-/* A pending record for @request, in the tree; or NULL. If it overlaps nothing, *@alone_in is that version, else 0. */
-static struct record *publish(struct pincache *cache, const struct request *request, uint64_t kind, uint64_t *alone_in)
+/* Put @record in the tree, in place of the dead that were @met. Returns false if memory ran out. */
+static bool commit_record(struct draft *draft, struct record *record, struct survey *met)
 {
-    struct neighbours met = {0};
+    while (draft_record(draft, record, met)) {
+        if (draft_commit(draft)) {
+            /* Pairs with unlink_some() in reclaim.c. The draft's read section keeps them from being reused. */
+            for (size_t i = 0; i < met->count; i++)
+                atomic_fetch_and_explicit(&((struct record *)met->dead[i].value)->state, ~RECORD_IN_TREE,
+                                          memory_order_release);
+            return true;
+        }
+        draft_restart(draft);
+        survey(met, draft->base, record_interval(record), record->region.access);
+    }
+    atomic_store_explicit(&record->state, 0, memory_order_relaxed);
+    draft_defer_item(draft, &record->link);
+    return false;
+}
+
+/* A record on its way to being live. */
+struct attempt {
+    struct record *record; /* pending and in the tree; NULL if memory ran out */
+    uint64_t added;        /* bytes by which a merge has widened it, and which are charged */
+    bool absorbed;         /* false if a donor has died, so that the added bytes cannot be trusted */
+    uint64_t alone_in;     /* for merge_retire() */
+};
+
+static struct attempt publish(struct pincache *cache, const struct request *request, uint64_t kind, bool may_merge)
+{
+    const struct interval asked = range_of(cache, request, kind);
+    struct interval range = asked;
+    struct attempt attempt = {0};
+    struct survey met;
     struct draft draft;
-    bool drafted = false;
 
     draft_open(&draft, &cache->tree);
-    struct record *const record = new_record(cache, request, kind | RECORD_PENDING | RECORD_IN_TREE);
-    while (record && (drafted = draft_record(&draft, record, &met)) && !draft_commit(&draft))
-        continue;
-    /* Pairs with unlink_some() in reclaim.c. The draft's read section keeps these records from being reused. */
-    for (size_t i = 0; drafted && i < met.count; i++)
-        atomic_fetch_and_explicit(&met.swept[i]->state, ~RECORD_IN_TREE, memory_order_release);
-    if (record && !drafted)
-        draft_defer_item(&draft, &record->link);
-    *alone_in = drafted && !met.others ? draft.version : 0;
+    draft_restart(&draft);
+    survey(&met, draft.base, asked, rights_of(request->flags));
+
+    const struct donors donors = met.donors;
+    const bool wide = may_merge && (donors.below || donors.above) && merge_widen(cache, &donors, &range);
+    const uint64_t flags = kind | RECORD_PENDING | RECORD_IN_TREE | RECORD_FRESH | (wide ? RECORD_MERGED : 0);
+    struct record *const record = new_record(cache, request, range, flags);
+    attempt.added = (range.bound - range.base) - (asked.bound - asked.base);
+    if (record && commit_record(&draft, record, &met)) {
+        attempt.record = record;
+        attempt.absorbed = !wide || merge_absorb(cache, &donors);
+        attempt.alone_in = wide || met.others ? 0 : draft.version;
+    }
     draft_close(&draft);
-    return drafted ? record : NULL;
+    return attempt;
 }
 
 /* Nothing unpins a pending record, so its first lease needs no check. */
@@ -184,52 +230,10 @@ static bool go_live(struct record *record)
 
     do {
         next = (state & RECORD_PENDING ? state ^ RECORD_ALIVE : state) | RECORD_PINNED;
-        /* Releases the region to slot_fill(), take_count() and region_kill(). seq_cst for retire_redundant(). */
+        /* Releases the region to slot_fill(), take_count() and region_kill(). seq_cst for merge_retire(). */
     } while (!atomic_compare_exchange_weak_explicit(&record->state, &state, next, memory_order_seq_cst,
                                                     memory_order_relaxed));
     return next & RECORD_LIVE;
-}
-
-/* Whether @wide serves every request that @narrow, of the same kind, does. */
-static bool serves(const struct record *wide, const struct record *narrow)
-{
-    return wide->region.tag == narrow->region.tag && !(narrow->region.access & ~wide->region.access) &&
-           record_covers(wide, (uintptr_t)narrow->region.addr, narrow->region.length);
-}
-
-/* Which of two records the other makes redundant, if any. Both threads of a race pick the same one of twins. */
-static struct record *redundant(struct record *one, struct record *other)
-{
-    const bool one_serves = serves(one, other), other_serves = serves(other, one);
-
-    if (one_serves && other_serves)
-        return (uintptr_t)one < (uintptr_t)other ? other : one;
-    return one_serves ? other : other_serves ? one : NULL;
-}
-
-static void retire_redundant(struct pincache *cache, struct record *record, uint64_t kind, uint64_t alone_in)
-{
-    const struct interval range = record_interval(record);
-    struct record *loser = NULL;
-    bool killed = false;
-    struct walk walk;
-
-    read_enter();
-    const struct node *const root = tree_root(&cache->tree);
-    walk_overlapping(&walk, root && root->version != alone_in ? root : NULL, range.base, range.bound);
-    while (loser != record && walk_next(&walk)) {
-        struct record *const other = walk.at.value;
-        /* Pairs with go_live(): of two racing misses, at least one sees the other live. */
-        const uint64_t state = atomic_load_explicit(&other->state, memory_order_seq_cst);
-
-        if (other == record || (state & (RECORD_LIVE | RECORD_KIND)) != (RECORD_LIVE | (kind & RECORD_KIND)))
-            continue;
-        loser = redundant(record, other);
-        killed |= loser && region_kill(cache, loser, RECORD_LIVE);
-    }
-    read_leave();
-    if (killed)
-        reclaim_announce(cache);
 }
 
 /* The flags of a cached record for @request, or RECORD_ONCE if it cannot be cached. */
@@ -239,46 +243,86 @@ static uint64_t kind_of(const struct pincache *cache, const struct request *requ
         return RECORD_TAGGED;
     if (request->flags & PINCACHE_STABLE)
         return RECORD_STABLE;
-    if (cache->config.monitor == PINCACHE_MONITOR_OFF)
+    if (cache->settings.monitor == PINCACHE_MONITOR_OFF)
         return RECORD_ONCE;
-    return cache->config.monitor == PINCACHE_MONITOR_KERNEL ? RECORD_WATCHED : 0;
+    return cache->settings.monitor == PINCACHE_MONITOR_KERNEL ? RECORD_WATCHED : 0;
 }
 
-int miss(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+/* What pin_cached() returns besides 0 and a negative errno. */
+enum { TOO_WIDE = 1, UNWATCHABLE };
+
+static int pin_attempt(struct pincache *cache, const struct request *request, uint64_t kind,
+                       const struct attempt *attempt)
 {
-    const uint64_t kind = kind_of(cache, request);
-    int error = prepare(cache, request);
+    const struct interval asked = range_of(cache, request, kind);
 
-    if (error)
-        return error;
-    if (kind == RECORD_ONCE)
-        return pin_once(cache, request, lease);
-    /* Or the report of this address's last mapping could kill the new region. */
-    cache_settle(cache);
+    if (!attempt->absorbed)
+        return TOO_WIDE;
+    /* The donors' pages are watched already. */
+    if (kind == RECORD_WATCHED && !monitor_watch(asked.base, asked.bound - asked.base + 1))
+        return UNWATCHABLE;
+    WEAK_POINT("before-pin");
+    if (attempt->added)
+        return region_try_pin(cache, attempt->record) ? TOO_WIDE : 0;
+    return region_pin(cache, attempt->record);
+}
 
-    uint64_t alone_in;
-    struct record *const record = publish(cache, request, kind, &alone_in);
-    if (!record)
-        return -ENOMEM;
-    hints_add(&cache->hints, record, &cache->tree, count_of(&cache->counts.regions));
+static int pin_cached(struct pincache *cache, const struct request *request, uint64_t kind, bool may_merge,
+                      struct pincache_lease **lease)
+{
+    const struct attempt attempt = publish(cache, request, kind, may_merge);
+    struct record *const record = attempt.record;
+
+    if (!record) {
+        room_give_back(cache, (struct amount){.bytes = attempt.added});
+        return report_no_memory(cache);
+    }
     struct pincache_lease *const held = first_lease(cache, record);
-    if (kind == RECORD_WATCHED && !monitor_watch((uintptr_t)record->region.addr, record->region.length)) {
-        abandon(cache, record, held);
-        return pin_once(cache, request, lease);
-    }
+    hints_add(&cache->hints, record, &cache->tree, count_of(&cache->room.regions));
 
-    count_up(&cache->counts.misses, 1);
-    error = region_pin(cache, record);
-    if (error) {
+    const int result = pin_attempt(cache, request, kind, &attempt);
+    if (result) {
         abandon(cache, record, held);
-        return error;
+        room_give_back(cache, (struct amount){.bytes = attempt.added});
+        return result;
     }
+    if (attempt.added)
+        count_up(&cache->counts.merges, 1);
+    WEAK_POINT("before-live");
     if (go_live(record)) {
-        retire_redundant(cache, record, kind, alone_in);
+        merge_retire(cache, record, attempt.alone_in);
     } else {
         reclaim_enqueue(cache, record);
         reclaim_announce(cache);
     }
     *lease = held;
     return 0;
+}
+
+int miss(struct pincache *cache, const struct request *request, bool once, struct pincache_lease **lease)
+{
+    const uint64_t kind = once ? RECORD_ONCE : kind_of(cache, request);
+    struct amount charge;
+    int result = prepare(cache, request, &charge);
+
+    if (result)
+        return result;
+    result = UNWATCHABLE;
+    if (kind != RECORD_ONCE) {
+        const bool plain = !(kind & RECORD_KIND);
+
+        /* Or the report of this address's last mapping could kill the new region. */
+        cache_settle(cache);
+        if (plain)
+            merge_earn(cache, charge.bytes);
+        result = pin_cached(cache, request, kind, plain, lease);
+        if (result == TOO_WIDE)
+            result = pin_cached(cache, request, kind, false, lease);
+    }
+    count_up(result == UNWATCHABLE ? &cache->counts.uncached : &cache->counts.misses, 1);
+    if (result == UNWATCHABLE)
+        result = pin_once(cache, request, lease);
+    if (result)
+        room_give_back(cache, charge);
+    return result;
 }

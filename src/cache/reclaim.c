@@ -7,8 +7,6 @@
 #include "common/clock.h"
 #include "rcu/callback.h"
 #include "rcu/os.h"
-#include "rcu/read.h"
-#include "tree/walk.h"
 
 enum {
     BATCH = 256,      /* records for one scan of the slots */
@@ -187,10 +185,19 @@ static void schedule(struct reclaim *reclaim, bool any_new)
         waker_announce(&reclaim->waker);
 }
 
-/* waker_acknowledge() orders this after the store in reclaim_stop(), if it took that call's announcement. */
 static bool is_stopping(const struct reclaim *reclaim)
 {
-    return atomic_load_explicit(&reclaim->stopping, memory_order_relaxed);
+    /* Pairs with reclaim_stop(): it waits for whoever has entered a gate, or they see this. */
+    return atomic_load_explicit(&reclaim->stopping, memory_order_seq_cst);
+}
+
+bool reclaim_enter(struct pincache *cache, struct gate *gate, unsigned *ticket)
+{
+    *ticket = gate_enter(gate);
+    if (likely(!is_stopping(&cache->reclaim)))
+        return true;
+    gate_leave(gate, *ticket);
+    return false;
 }
 
 /* Look once at each record that is dead now, until @budget are unpinned. Returns how many were. */
@@ -198,11 +205,10 @@ static unsigned pass(struct pincache *cache, unsigned budget)
 {
     struct reclaim *const reclaim = &cache->reclaim;
     struct queue again = {0};
-    unsigned unpinned = 0;
+    unsigned unpinned = 0, ticket;
 
-    if (is_stopping(reclaim))
+    if (!reclaim_enter(cache, &reclaim->unpinning, &ticket))
         return 0;
-    const unsigned ticket = gate_enter(&reclaim->unpinning);
     pthread_mutex_lock(&reclaim->lock);
     const bool any_new = gather(cache);
     for (size_t quota = reclaim->ready.length; quota && unpinned < budget;) {
@@ -222,15 +228,16 @@ static unsigned pass(struct pincache *cache, unsigned budget)
     return unpinned;
 }
 
+bool reclaim_has_work(const struct pincache *cache)
+{
+    return atomic_load_explicit(&cache->reclaim.inbox, memory_order_relaxed) ||
+           atomic_load_explicit(&cache->reclaim.queued, memory_order_relaxed);
+}
+
 static unsigned progress(struct pincache *cache, unsigned budget)
 {
-    struct reclaim *const reclaim = &cache->reclaim;
-
-    waker_acknowledge(&reclaim->waker);
-    if (!atomic_load_explicit(&reclaim->inbox, memory_order_relaxed) &&
-        !atomic_load_explicit(&reclaim->queued, memory_order_relaxed))
-        return 0;
-    return pass(cache, budget);
+    waker_acknowledge(&cache->reclaim.waker);
+    return reclaim_has_work(cache) ? pass(cache, budget) : 0;
 }
 
 void reclaim_now(struct pincache *cache, struct record *record)
@@ -253,12 +260,9 @@ void reclaim_help(struct pincache *cache)
     }
 }
 
-void reclaim_make_room(struct pincache *cache)
+unsigned reclaim_pass(struct pincache *cache)
 {
-    cache_settle(cache);
-    pass(cache, UINT_MAX);
-    if (!callback_inside_any())
-        gate_wait_until(&cache->reclaim.unpinning, clock_now() + SECOND);
+    return pass(cache, UINT_MAX);
 }
 
 static void *reclaim_run(void *argument)
@@ -288,7 +292,7 @@ int reclaim_start(struct pincache *cache)
     if (error)
         return error;
     pthread_mutex_init(&reclaim->lock, NULL);
-    if (cache->config.reclaim == PINCACHE_RECLAIM_THREAD)
+    if (cache->settings.reclaim == PINCACHE_RECLAIM_THREAD)
         error = os_spawn(&reclaim->thread, "pincache-unpin", reclaim_run, cache);
     if (error)
         waker_close(&reclaim->waker);
@@ -299,10 +303,12 @@ void reclaim_stop(struct pincache *cache)
 {
     struct reclaim *const reclaim = &cache->reclaim;
 
-    atomic_store_explicit(&reclaim->stopping, true, memory_order_relaxed);
+    /* Pairs with is_stopping(). */
+    atomic_store_explicit(&reclaim->stopping, true, memory_order_seq_cst);
+    gate_wait(&reclaim->visitors);
     /* First, or a callback that calls progress could take the announcement from the thread. */
     gate_wait(&reclaim->unpinning);
-    if (cache->config.reclaim == PINCACHE_RECLAIM_THREAD) {
+    if (cache->settings.reclaim == PINCACHE_RECLAIM_THREAD) {
         waker_announce(&reclaim->waker);
         pthread_join(reclaim->thread, NULL);
     }
@@ -323,41 +329,4 @@ int pincache_fd(struct pincache *cache)
     const int error = cache_check(cache);
 
     return error ? error : cache->reclaim.waker.fd;
-}
-
-/* Kill the live records that nobody leases. One that is leased just then dies too, and is unpinned after its lease. */
-static void evict_idle(struct pincache *cache)
-{
-    struct record *batch[BATCH];
-    bool leased[BATCH];
-    struct walk walk;
-    size_t count;
-
-    read_enter();
-    walk_overlapping(&walk, tree_root(&cache->tree), 0, UINTPTR_MAX);
-    do {
-        for (count = 0; count < BATCH && walk_next(&walk); count++)
-            batch[count] = walk.at.value;
-        slots_scan(&cache->slots, batch, count, leased);
-        for (size_t i = 0; i < count; i++)
-            if (!leased[i] && region_kill(cache, batch[i], RECORD_LIVE))
-                count_up(&cache->counts.evictions, 1);
-    } while (count == BATCH);
-    read_leave();
-}
-
-int pincache_flush(struct pincache *cache)
-{
-    const int error = cache_check(cache);
-
-    if (error)
-        return error;
-    const uint64_t failures = count_of(&cache->counts.unpin_failures);
-    cache_settle(cache);
-    evict_idle(cache);
-    waker_acknowledge(&cache->reclaim.waker);
-    pass(cache, UINT_MAX);
-    if (!callback_inside_any())
-        gate_wait(&cache->reclaim.unpinning);
-    return count_of(&cache->counts.unpin_failures) == failures ? 0 : -EIO;
 }

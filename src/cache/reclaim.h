@@ -25,6 +25,7 @@ struct reclaim {
     _Atomic bool helped;       /* a miss has made a pass since the thread last looked */
     struct waker waker;
     struct gate unpinning;
+    struct gate visitors; /* siblings that are evicting from this cache */
     pthread_mutex_t lock; /* guards the queues and the timer; never held across a callback, nor taken by a hit */
     struct queue ready, waiting;
     _Atomic bool queued;   /* whether either queue had records at the end of the last pass */
@@ -48,7 +49,11 @@ void reclaim_now(struct pincache *cache, struct record *record);
 /* A miss calls this first: if many records have died since the last pass, it makes one, which bounds the backlog. */
 void reclaim_help(struct pincache *cache);
 
-/* The backend is full: unpin all that is dead and idle, and give other threads' unpins a second to finish. */
-void reclaim_make_room(struct pincache *cache);
+/* Enter one of the gates, unless the cache is closing. */
+bool reclaim_enter(struct pincache *cache, struct gate *gate, unsigned *ticket);
+
+/* Whether any dead record may be waiting; and unpin all that are idle, returning how many. */
+bool reclaim_has_work(const struct pincache *cache);
+unsigned reclaim_pass(struct pincache *cache);
 
 #endif

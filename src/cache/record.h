@@ -27,9 +27,17 @@
 #define RECORD_WATCHED (UINT64_C(1) << 8) /* plain memory under the kernel monitor */
 #define RECORD_STABLE (UINT64_C(1) << 9)
 #define RECORD_TAGGED (UINT64_C(1) << 10)
-#define RECORD_ONCE (UINT64_C(1) << 11)  /* pinned for one use */
-#define RECORD_EAGER (UINT64_C(1) << 12) /* its last release unpins it, instead of queueing it */
-#define RECORD_LEASE (UINT64_C(1) << 24) /* bits 16 to 23 stay clear, for state_suits() in hit.c */
+#define RECORD_ONCE (UINT64_C(1) << 11)       /* pinned for one use */
+#define RECORD_EAGER (UINT64_C(1) << 12)      /* its last release unpins it, instead of queueing it */
+#define RECORD_REFERENCED (UINT64_C(1) << 13) /* hit since the eviction hand last passed */
+#define RECORD_FRESH (UINT64_C(1) << 14)      /* the hand has not passed yet */
+#define RECORD_STUCK (UINT64_C(1) << 15)      /* an unpin has failed */
+/* Bits 16 and 17 stay clear, for state_suits() in hit.c. */
+#define RECORD_MERGED (UINT64_C(1) << 18)   /* wider than the request that made it */
+#define RECORD_ABSORBED (UINT64_C(1) << 19) /* a merged region relies on it: see merge.h */
+#define RECORD_COUNTED (UINT64_C(1) << 20)  /* this and the next are the marks of census.c */
+#define RECORD_SLOTTED (UINT64_C(1) << 21)
+#define RECORD_LEASE (UINT64_C(1) << 24)
 
 #define RECORD_ALIVE (RECORD_LIVE | RECORD_PENDING)
 #define RECORD_KIND (RECORD_STABLE | RECORD_TAGGED)
@@ -52,6 +60,11 @@ _Static_assert(sizeof(struct record) == CACHE_LINE, "a hit reads one line of its
 static inline uint64_t record_leases(uint64_t state)
 {
     return state / RECORD_LEASE;
+}
+
+static inline uint64_t record_add_lease(uint64_t state)
+{
+    return (record_leases(state) ? state : state & ~RECORD_COUNTED) + RECORD_LEASE;
 }
 
 static inline struct record *record_next(const struct record *record)

@@ -3,53 +3,45 @@
 #include "rcu/callback.h"
 
 /* Under steady churn some unpin always happens meanwhile, so a request that can never fit must stop by count. */
-enum { PIN_RETRIES = 8 };
+enum { PIN_RETRIES = 256 };
 
-static uint64_t charge_of(const struct pincache *cache, struct record *record)
+/* libibverbs returns positive errnos in places, and a backend may pass one on. */
+static int as_error(int result)
 {
-    const struct interval range = record_interval(record);
-
-    return (range.bound | cache->page_mask) - (range.base & ~cache->page_mask) + 1;
+    return result > 0 ? -result : result;
 }
 
-static void uncharge(struct pincache *cache, uint64_t bytes)
-{
-    count_up(&cache->counts.pinned_bytes, -bytes);
-    count_up(&cache->counts.regions, (uint64_t)-1);
-}
-
-static int call_pin(struct pincache *cache, struct pincache_region *region)
+int region_try_pin(struct pincache *cache, struct record *record)
 {
     struct callback frame;
 
-    region->handle = NULL;
+    record->region.handle = NULL;
     callback_enter(&frame, cache);
-    const int result = cache->backend.pin(cache->backend.context, region);
+    const int error = as_error(cache->backend.pin(cache->backend.context, &record->region));
     callback_leave(&frame);
-    count_up(result ? &cache->counts.pin_failures : &cache->counts.pins, 1);
-    /* libibverbs returns positive errnos in places, and a backend may pass one on. */
-    return result > 0 ? -result : result;
+    count_up(error ? &cache->counts.pin_failures : &cache->counts.pins, 1);
+    if (unlikely(cache->settings.log == LOG_LEVEL_DEBUG))
+        report_call(cache, "pin", &record->region, error);
+    return error;
 }
 
 int region_pin(struct pincache *cache, struct record *record)
 {
-    const uint64_t bytes = charge_of(cache, record);
+    uint64_t wanted = region_charge(cache, record);
 
-    count_up(&cache->counts.pinned_bytes, bytes);
-    count_up(&cache->counts.regions, 1);
     for (unsigned retries = 0;; retries++) {
-        const uint64_t unpins = count_of(&cache->counts.unpins);
-        const int error = call_pin(cache, &record->region);
+        const uint64_t unpins = room_unpins(cache);
+        const int error = region_try_pin(cache, record);
 
-        if (likely(!error))
-            return 0;
-        const bool full = (error == -ENOMEM || error == -EAGAIN) && retries < PIN_RETRIES;
-        if (full)
-            reclaim_make_room(cache);
-        if (!full || count_of(&cache->counts.unpins) == unpins) {
-            uncharge(cache, bytes);
+        if (likely(error != -ENOMEM && error != -EAGAIN))
+            return error;
+        const bool memlock = error == -ENOMEM && cache->backend.flags & PINCACHE_BACKEND_MEMLOCK;
+        if (retries == PIN_RETRIES || !room_relieve(cache, wanted, memlock, unpins)) {
+            report_backend_full(cache, region_charge(cache, record), error);
             return error;
         }
+        /* The backend does not say how much it lacks. */
+        wanted = wanted < UINT64_MAX / 2 ? 2 * wanted : wanted;
     }
 }
 
@@ -58,15 +50,20 @@ bool region_unpin(struct pincache *cache, struct record *record)
     struct callback frame;
 
     callback_enter(&frame, cache);
-    const int error = cache->backend.unpin(cache->backend.context, &record->region);
+    const int error = as_error(cache->backend.unpin(cache->backend.context, &record->region));
     callback_leave(&frame);
+    if (unlikely(cache->settings.log == LOG_LEVEL_DEBUG))
+        report_call(cache, "unpin", &record->region, error);
     if (error) {
+        atomic_fetch_or_explicit(&record->state, RECORD_STUCK, memory_order_relaxed);
         count_up(&cache->counts.unpin_failures, 1);
+        report_unpin_failure(cache, &record->region, error);
         return false;
     }
-    atomic_fetch_and_explicit(&record->state, ~RECORD_PINNED, memory_order_relaxed);
-    uncharge(cache, charge_of(cache, record));
-    count_up(&cache->counts.unpins, 1);
+    room_give_back(cache, (struct amount){region_charge(cache, record), 1});
+    room_count_unpin(cache);
+    /* Pairs with state_of() in census.c: a census that no longer meets this region finds its unpin counted. */
+    atomic_fetch_and_explicit(&record->state, ~RECORD_PINNED, memory_order_release);
     return true;
 }
 

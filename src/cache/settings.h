@@ -1,14 +1,21 @@
-/* From what the caller configured to what is in force. */
+/* From what the caller and the environment ask for to what is in force. */
 #ifndef CACHE_SETTINGS_H
 #define CACHE_SETTINGS_H
 
 #include <pincache/pincache.h>
+#include <stdbool.h>
 
-/*
- * Copy and check @given, fill in its defaults, and resolve AUTO, starting the kernel monitor if that is the choice.
- * config->backend is left pointing at @backend. Returns 0 or a negative errno.
- */
-int settings_resolve(const struct pincache_config *given, struct pincache_config *config,
-                     struct pincache_backend *backend);
+#include "cache/log.h"
+
+struct settings {
+    size_t max_bytes, max_regions;
+    enum pincache_monitor monitor; /* never AUTO */
+    enum pincache_reclaim reclaim;
+    enum log_level log;
+    bool stats_at_close;
+};
+
+/* Check @config and copy its backend. Starts the kernel monitor if that is the choice. 0 or a negative errno. */
+int settings_resolve(const struct pincache_config *config, struct settings *settings, struct pincache_backend *backend);
 
 #endif

@@ -75,6 +75,16 @@ uint64_t slots_hits(const struct slots *slots)
     return hits;
 }
 
+size_t slots_users(const struct slots *slots)
+{
+    size_t users = 0;
+
+    for (const struct slot_block *block = slots->block, *end = blocks_end(slots); block < end; block++)
+        users += atomic_load_explicit(&block->hits, memory_order_relaxed) ||
+                 atomic_load_explicit(&block->missed, memory_order_relaxed);
+    return users ? users : 1;
+}
+
 bool slots_barrier(const struct slots *slots)
 {
     /* Either one pairs with the fence in slot_fill(). */
@@ -102,6 +112,18 @@ void slots_scan(const struct slots *slots, struct record *const *records, size_t
      */
     for (size_t i = 0; i < count; i++)
         leased[i] |= record_leases(atomic_load_explicit(&records[i]->state, memory_order_acquire)) != 0;
+}
+
+void slots_mark(const struct slots *slots, uint64_t flag)
+{
+    for (const struct slot_block *block = slots->block + 1, *end = blocks_end(slots); block < end; block++) {
+        for (size_t s = 0; s < BLOCK_SLOTS; s++) {
+            struct record *const held = atomic_load_explicit(&block->slot[s].record, memory_order_acquire);
+
+            if (held)
+                atomic_fetch_or_explicit(&held->state, flag, memory_order_relaxed);
+        }
+    }
 }
 
 bool slots_all_empty(const struct slots *slots)

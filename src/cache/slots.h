@@ -21,9 +21,10 @@ struct lease_slot {
 
 struct slot_block {
     _Alignas(CACHE_LINE) _Atomic uint64_t hits;
-    uint32_t cursor;    /* the slot to try first */
-    uint8_t grain;      /* the hints to try first: those of grain 0, or those of `long_grain` */
-    uint8_t long_grain; /* of the last long region that took a search of the tree */
+    uint32_t cursor;     /* the slot to try first */
+    uint8_t grain;       /* the hints to try first: those of grain 0, or those of `long_grain` */
+    uint8_t long_grain;  /* of the last long region that took a search of the tree */
+    _Atomic bool missed; /* whether a thread with this number ever has */
     struct lease_slot slot[BLOCK_SLOTS];
 };
 
@@ -82,7 +83,9 @@ static inline uint64_t slot_fill(const struct slots *slots, struct lease_slot *s
         atomic_thread_fence(memory_order_seq_cst);
     atomic_signal_fence(memory_order_seq_cst);
     /* Pairs with the exchange that makes a record live. */
-    return atomic_load_explicit(&record->state, memory_order_acquire);
+    const uint64_t state = atomic_load_explicit(&record->state, memory_order_acquire);
+    WEAK_POINT("after-slot");
+    return state;
 }
 
 static inline void slot_empty(struct lease_slot *slot)
@@ -108,11 +111,23 @@ static inline void slots_count_hit(struct slots *slots)
 
 uint64_t slots_hits(const struct slots *slots);
 
+/* A miss calls the first. The second is the most threads that have used the cache at one time, and at least 1. */
+static inline void slots_note_user(struct slots *slots)
+{
+    if (likely(slots_offset) || slots_take_number())
+        atomic_store_explicit(&slots_mine(slots)->missed, true, memory_order_relaxed);
+}
+
+size_t slots_users(const struct slots *slots);
+
 /* After this, a scan sees every slot that leases a record which was dead before it. False if the kernel refused. */
 bool slots_barrier(const struct slots *slots);
 
 /* Set leased[i] to whether records[i] is in a slot or has a counted lease. */
 void slots_scan(const struct slots *slots, struct record *const *records, size_t count, bool *leased);
+
+/* Set @flag in the state of each record that is in a slot. */
+void slots_mark(const struct slots *slots, uint64_t flag);
 
 bool slots_all_empty(const struct slots *slots);
 

@@ -31,6 +31,8 @@ static inline bool callback_inside_any(void)
     return callback_innermost != NULL;
 }
 
+unsigned callback_depth(void);
+
 /* Whether waiting for a grace period, or for the callbacks of @owner, would be waiting for this thread. */
 bool callback_would_deadlock(const void *owner);
 

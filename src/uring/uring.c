@@ -19,9 +19,11 @@ enum { TABLE_SIZE = 16384 };
 struct uring {
     struct io_uring *ring;
     bool charges_linger;
-    _Atomic int64_t lingering_until;
     _Atomic uint64_t taken[BITMAP_WORDS(TABLE_SIZE)];
 };
+
+/* For all rings, as they share the limit. */
+static _Atomic int64_t lingering_until;
 
 static bool kernel_charges_linger(void)
 {
@@ -47,11 +49,12 @@ static int uring_pin(void *context, struct pincache_region *region)
     struct uring *const uring = context;
     const int index = bitmap_take(uring->taken, BITMAP_WORDS(TABLE_SIZE));
     /* Read once: other threads' unpins must not keep a request that can never fit waiting for ever. */
-    const int64_t deadline = atomic_load_explicit(&uring->lingering_until, memory_order_relaxed);
+    const int64_t deadline = atomic_load_explicit(&lingering_until, memory_order_relaxed);
     int error;
 
+    /* Not -ENOMEM: evicting from the siblings would not help. */
     if (index < 0)
-        return -ENOMEM;
+        return -EAGAIN;
     while ((error = set_entry(uring, index, region->addr, region->length)) == -ENOMEM && clock_now() < deadline)
         clock_sleep(LINGER_POLL);
     if (error)
@@ -70,7 +73,7 @@ static int uring_unpin(void *context, const struct pincache_region *region)
     if (error)
         return error;
     if (uring->charges_linger)
-        atomic_store_explicit(&uring->lingering_until, clock_now() + LINGER_LIMIT, memory_order_relaxed);
+        atomic_store_explicit(&lingering_until, clock_now() + LINGER_LIMIT, memory_order_relaxed);
     bitmap_give(uring->taken, (unsigned)index);
     return 0;
 }
@@ -93,6 +96,7 @@ int pincache_uring_open(struct io_uring *ring, const struct pincache_config *con
         .unpin = uring_unpin,
         .close = uring_close,
         .default_max_bytes = backend_max_bytes(),
+        .flags = PINCACHE_BACKEND_MEMLOCK,
     };
     struct pincache_config ours;
     int error = ring && cache ? backend_config(&ours, config, &backend) : -EINVAL;
@@ -100,8 +104,11 @@ int pincache_uring_open(struct io_uring *ring, const struct pincache_config *con
     if (error)
         return error;
     /* The kernel takes updates from the issuer alone, and a background thread is not it. */
-    if (ring->flags & IORING_SETUP_SINGLE_ISSUER && ours.reclaim == PINCACHE_RECLAIM_THREAD)
-        ours.reclaim = PINCACHE_RECLAIM_MANUAL;
+    if (ring->flags & IORING_SETUP_SINGLE_ISSUER) {
+        backend.flags |= PINCACHE_BACKEND_OWN_THREADS;
+        if (ours.reclaim == PINCACHE_RECLAIM_THREAD)
+            ours.reclaim = PINCACHE_RECLAIM_MANUAL;
+    }
 
     struct uring *const uring = backend.context = calloc(1, sizeof(*uring));
     if (!uring)

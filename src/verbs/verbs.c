@@ -58,6 +58,7 @@ int pincache_verbs_open(struct ibv_pd *pd, unsigned extra_access, const struct p
         .unpin = verbs_unpin,
         .close = free,
         .default_max_bytes = backend_max_bytes(),
+        .flags = PINCACHE_BACKEND_MEMLOCK,
     };
     struct pincache_config ours;
     int error = backend_config(&ours, config, &backend);

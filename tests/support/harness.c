@@ -223,6 +223,26 @@ void map_again(char *addr, size_t length)
     CHECK(mmap(addr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == addr);
 }
 
+static int real_stderr, captured;
+
+void capture_begin(void)
+{
+    real_stderr = dup(STDERR_FILENO);
+    captured = memfd_create("stderr", 0);
+    CHECK(real_stderr >= 0 && captured >= 0 && dup2(captured, STDERR_FILENO) >= 0);
+}
+
+const char *capture_end(void)
+{
+    static char text[8192];
+
+    CHECK(dup2(real_stderr, STDERR_FILENO) >= 0);
+    const ssize_t length = pread(captured, text, sizeof(text) - 1, 0);
+    CHECK(length >= 0 && close(real_stderr) == 0 && close(captured) == 0);
+    text[length] = '\0';
+    return text;
+}
+
 size_t status_of(const char *field)
 {
     FILE *const file = fopen("/proc/self/status", "r");

@@ -134,6 +134,16 @@ static inline char *fake_page(size_t number)
     return (char *)((uintptr_t)1 << 40) + number * PAGE;
 }
 
+/* The same, but no two touch, so their regions never merge. */
+static inline char *lone_page(size_t number)
+{
+    return fake_page(2 * number);
+}
+
+/* Collects what is written to stderr, from any thread, until capture_end(). That returns it, valid until the next. */
+void capture_begin(void);
+const char *capture_end(void);
+
 /* A figure of /proc/self/status, such as "RssAnon" in KiB, or "Threads". */
 size_t status_of(const char *field);
 size_t open_descriptors(void);

@@ -5,6 +5,31 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+static size_t pages_of(const struct pincache_region *region)
+{
+    return ((uintptr_t)region->addr % PAGE + region->length + PAGE - 1) / PAGE;
+}
+
+/* Relaxed, so that only the library orders an unpin before the pin that takes its room. */
+static uint64_t add(counter *number, uint64_t amount)
+{
+    return atomic_fetch_add_explicit(number, amount, memory_order_relaxed) + amount;
+}
+
+static void count_in(struct recorder *recorder, const struct pincache_region *region)
+{
+    const uint64_t bytes = add(&recorder->bytes, pages_of(region) * PAGE), regions = add(&recorder->regions, 1);
+
+    CHECK(!recorder->max_bytes || bytes <= recorder->max_bytes);
+    CHECK(!recorder->max_regions || regions <= recorder->max_regions);
+}
+
+static void count_out(struct recorder *recorder, const struct pincache_region *region)
+{
+    add(&recorder->bytes, -(pages_of(region) * PAGE));
+    add(&recorder->regions, (uint64_t)-1);
+}
+
 static int record_pin(void *context, struct pincache_region *region)
 {
     struct recorder *const recorder = context;
@@ -12,11 +37,14 @@ static int record_pin(void *context, struct pincache_region *region)
 
     CHECK(registration && !get(&recorder->closes));
     registration->region = *region;
+    count_in(recorder, region);
     const int error = recorder->on_pin ? recorder->on_pin(recorder, registration) : 0;
     if (error) {
+        count_out(recorder, region);
         free(registration);
         return error;
     }
+    add(&recorder->bytes_ever, pages_of(region) * PAGE);
     registration->number = tally(&recorder->pins);
     region->handle = registration;
     return 0;
@@ -39,6 +67,7 @@ static int record_unpin(void *context, const struct pincache_region *region)
     /* Volatile, or the store would go with the free, and a plain build would not notice a late use. */
     *(volatile uint64_t *)&registration->number = 0;
     free(registration);
+    count_out(recorder, region);
     tally(&recorder->unpins);
     return 0;
 }
@@ -77,6 +106,18 @@ struct recorder *recorder_open(enum pincache_monitor monitor, enum pincache_recl
     struct recorder *const recorder = recorder_new();
     struct pincache_config config = recorder_config(recorder, monitor);
 
+    config.reclaim = reclaim;
+    CHECK(pincache_open(&config, &recorder->cache) == 0);
+    return recorder;
+}
+
+struct recorder *open_limited(size_t max_bytes, size_t max_regions, enum pincache_reclaim reclaim)
+{
+    struct recorder *const recorder = recorder_new();
+    struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
+
+    config.max_bytes = recorder->max_bytes = max_bytes;
+    config.max_regions = recorder->max_regions = max_regions;
     config.reclaim = reclaim;
     CHECK(pincache_open(&config, &recorder->cache) == 0);
     return recorder;
@@ -155,6 +196,18 @@ uint64_t use_and_hit(struct recorder *recorder, const void *addr, size_t length)
 
     CHECK(use(recorder, addr, length, 0) == number);
     return number;
+}
+
+int try_use(struct recorder *recorder, const void *addr, size_t length, unsigned flags)
+{
+    struct pincache_lease *lease;
+    const int error = pincache_acquire(recorder->cache, addr, length, flags, &lease);
+
+    if (!error) {
+        check_serves(lease, addr, length, flags);
+        pincache_release(lease);
+    }
+    return error;
 }
 
 bool is_cached(struct recorder *recorder, const void *addr, size_t length, unsigned flags)

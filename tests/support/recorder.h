@@ -19,6 +19,9 @@ struct recorder {
     struct pincache *cache;
     struct pincache_backend backend;
     counter pins, unpins, closes;
+    counter bytes_ever;            /* of all pins that succeeded, in whole pages */
+    counter bytes, regions;        /* from the start of a pin to the end of its unpin */
+    size_t max_bytes, max_regions; /* checked at each pin, unless 0 */
     counter times_unpinned[REMEMBERED_PINS];
     /* Optional; set them before other threads use the cache. A result other than 0 makes the call fail. */
     int (*on_pin)(struct recorder *recorder, struct registration *registration);
@@ -31,6 +34,9 @@ struct recorder *recorder_new(void);
 struct pincache_config recorder_config(const struct recorder *recorder, enum pincache_monitor monitor);
 
 struct recorder *recorder_open(enum pincache_monitor monitor, enum pincache_reclaim reclaim);
+
+/* Under the HOST monitor. 0 is the default. */
+struct recorder *open_limited(size_t max_bytes, size_t max_regions, enum pincache_reclaim reclaim);
 
 static inline struct recorder *open_manual(void)
 {
@@ -60,6 +66,9 @@ uint64_t use(struct recorder *recorder, const void *addr, size_t length, unsigne
 
 /* Use it twice, and check that the second time was a hit. */
 uint64_t use_and_hit(struct recorder *recorder, const void *addr, size_t length);
+
+/* Acquire, release, and return the result. */
+int try_use(struct recorder *recorder, const void *addr, size_t length, unsigned flags);
 
 bool is_cached(struct recorder *recorder, const void *addr, size_t length, unsigned flags);
 uint64_t times_unpinned(const struct recorder *recorder, uint64_t number);
