@@ -87,6 +87,20 @@ static void print_ratio(const struct worker *peer, const struct worker *ours, do
     printf(" |");
 }
 
+/* The target of a workload that is not timed. */
+static void print_bound(const struct workload *workload, double ours, double ucx)
+{
+    const double target = workload->target;
+
+    if (target && workload->work == ZIPF)
+        printf(" (within %g points%s)", target, ours < ucx - target ? ", MISSED" : "");
+    else if (target && workload->tally == LATE_HITS)
+        printf(" (at least %g%s)", target, ours < target ? ", MISSED" : "");
+    else if (target)
+        printf(" (at most %g%s)", target, ours > target ? ", MISSED" : "");
+    printf(" | |");
+}
+
 static void print_row(const struct workload *workload, const struct worker workers[PEERS])
 {
     printf("| %s |", workload->title);
@@ -98,8 +112,8 @@ static void print_row(const struct workload *workload, const struct worker worke
             printf(figure < 100 ? " %.1f" : " %.0f", figure);
         printf(" |");
     }
-    if (workload->work == MEMORY) {
-        printf(" (at most %g%s) | |", workload->target, workers[OURS].figure[0] > workload->target ? ", MISSED" : "");
+    if (workload->work == MEMORY || workload->tally) {
+        print_bound(workload, workers[OURS].figure[0], workers[UCX_LIMITS].figure[0]);
     } else {
         print_ratio(&workers[UCX_LIMITS], &workers[OURS], workload->target);
         print_ratio(&workers[UCX_UNBOUNDED], &workers[OURS], workload->unbounded);
@@ -143,7 +157,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     setenv("UCX_VFS_ENABLE", "n", 1);
 
-    printf("| Nanoseconds, unless bytes |");
+    printf("| Nanoseconds, unless the row says |");
     for (size_t peer = 0; peer < PEERS; peer++)
         printf(" %s |", peers[peer].title);
     printf(" Against limits (target) | Against unbounded (target) |\n|");

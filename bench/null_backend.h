@@ -21,13 +21,22 @@ static inline int null_unpin(void *context, const struct pincache_region *region
     return 0;
 }
 
-static inline int null_open(enum pincache_monitor monitor, struct pincache **cache)
+static inline int null_open_with(int (*pin)(void *context, struct pincache_region *region),
+                                 enum pincache_monitor monitor, size_t max_regions, struct pincache **cache)
 {
-    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = null_pin, .unpin = null_unpin};
-    const struct pincache_config config = {
-        .struct_size = sizeof(config), .backend = &backend, .monitor = monitor, .max_regions = 4000000};
+    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin, .unpin = null_unpin};
+    const struct pincache_config config = {.struct_size = sizeof(config),
+                                           .backend = &backend,
+                                           .monitor = monitor,
+                                           .max_bytes = AMPLE_BYTES,
+                                           .max_regions = max_regions};
 
     return pincache_open(&config, cache);
+}
+
+static inline int null_open(enum pincache_monitor monitor, struct pincache **cache)
+{
+    return null_open_with(null_pin, monitor, AMPLE_REGIONS, cache);
 }
 
 #endif

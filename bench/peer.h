@@ -12,6 +12,10 @@
 #include "measure.h"
 #include "workloads.h"
 
+/* Limits that are in force, but never reached. */
+#define AMPLE_BYTES ((size_t)1 << 50)
+#define AMPLE_REGIONS 4000000
+
 /* Set up an empty cache or tree. False if the peer sits this workload out. */
 bool peer_open(const char *variant, const struct workload *workload);
 void peer_invalidate(uintptr_t addr, size_t length);
@@ -27,5 +31,8 @@ __attribute__((weak)) void peer_tree_find(const uintptr_t *addrs, size_t count, 
 
 /* From worker.c: every peer's backend calls this to register. */
 void backend_pin(void);
+
+/* Also from worker.c: a backend adds the length of each region that it registers. */
+extern _Thread_local uint64_t bytes_pinned;
 
 #endif

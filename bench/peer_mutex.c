@@ -34,8 +34,8 @@ static void drop(struct region *region)
 
 bool peer_open(const char *variant, const struct workload *workload)
 {
-    (void)variant, (void)workload;
-    return true;
+    (void)variant;
+    return !workload->tally && !room_of(workload);
 }
 
 typedef struct region *peer_lease;

@@ -11,9 +11,16 @@
 static mca_rcache_base_module_t *cache;
 static opal_interval_tree_t *tree;
 
+/* grdma has no limit of its own, but evicts when the backend refuses. */
+static size_t room, regions;
+
 static int pin(void *context, void *base, size_t size, mca_rcache_base_registration_t *registration)
 {
-    (void)context, (void)base, (void)size, (void)registration;
+    (void)context, (void)base, (void)registration;
+    if (room && regions == room)
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    regions++;
+    bytes_pinned += size;
     backend_pin();
     return OPAL_SUCCESS;
 }
@@ -21,6 +28,7 @@ static int pin(void *context, void *base, size_t size, mca_rcache_base_registrat
 static int unpin(void *context, mca_rcache_base_registration_t *registration)
 {
     (void)context, (void)registration;
+    regions--;
     return OPAL_SUCCESS;
 }
 
@@ -36,7 +44,8 @@ bool peer_open(const char *variant, const struct workload *workload)
 
     (void)variant;
     /* Its hit takes time in proportion to the number of regions. */
-    if (!is_tree_work(workload) && workload->count > 1000)
+    room = room_of(workload);
+    if (!is_tree_work(workload) && !workload->tally && (room ? room : workload->count) > 1000)
         return false;
     REQUIRE(opal_init(NULL, NULL) == OPAL_SUCCESS);
     opal_set_using_threads(true);

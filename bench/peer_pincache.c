@@ -6,11 +6,19 @@
 static struct pincache *cache;
 static struct pincache_tree *tree;
 
+static int pin(void *context, struct pincache_region *region)
+{
+    bytes_pinned += region->length;
+    return null_pin(context, region);
+}
+
 bool peer_open(const char *variant, const struct workload *workload)
 {
+    const size_t room = room_of(workload) ? room_of(workload) : AMPLE_REGIONS;
+
     (void)variant;
     REQUIRE((is_tree_work(workload) ? pincache_tree_create(NULL, NULL, &tree)
-                                    : null_open(PINCACHE_MONITOR_HOST, &cache)) == 0);
+                                    : null_open_with(pin, PINCACHE_MONITOR_HOST, room, &cache)) == 0);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* UCX's ucs_rcache, "limits" (never reached, but they make it keep an LRU list) or "unbounded". */
+/* UCX's ucs_rcache, "limits" (which make it keep an LRU list, reached or not) or "unbounded". */
 #include <string.h>
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp_version.h>
@@ -13,7 +13,8 @@ static ucs_rcache_t *cache;
 
 static ucs_status_t pin(void *context, ucs_rcache_t *rcache, void *arg, ucs_rcache_region_t *region, uint16_t flags)
 {
-    (void)context, (void)rcache, (void)arg, (void)region, (void)flags;
+    (void)context, (void)rcache, (void)arg, (void)flags;
+    bytes_pinned += region->super.end - region->super.start;
     backend_pin();
     return UCS_OK;
 }
@@ -45,12 +46,15 @@ bool peer_open(const char *variant, const struct workload *workload)
         .ucm_events = UCM_EVENT_VM_UNMAPPED,
         .ucm_event_priority = 1000,
         .ops = &ops,
-        .max_regions = limits ? 4000000 : (unsigned long)-1,
-        .max_size = limits ? (size_t)1 << 50 : SIZE_MAX,
+        .max_regions = !limits             ? (unsigned long)-1
+                       : room_of(workload) ? room_of(workload)
+                                           : AMPLE_REGIONS,
+        .max_size = limits ? AMPLE_BYTES : SIZE_MAX,
         .max_unreleased = SIZE_MAX,
     };
 
-    (void)workload;
+    if (room_of(workload) && !limits)
+        return false;
 #if NEW_UCX
     ops.merge = merge;
     params.flags = limits ? UCS_RCACHE_FLAG_NEED_LRU_LOCK : 0;

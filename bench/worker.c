@@ -18,7 +18,9 @@ enum { STEP = 1024, STALLS = 9 };
 static const struct workload *workload;
 static uintptr_t *buffers, *order;
 static size_t order_length, position, length;
-static double bytes_a_region;
+static double counted; /* the figure of a workload that is not timed */
+
+_Thread_local uint64_t bytes_pinned;
 
 static _Atomic uint64_t pins;
 static _Atomic bool slow_pins, pinning, helper_done;
@@ -63,6 +65,8 @@ static void plan(void)
 
     length = workload->work == HIT_INSIDE ? 4 * KIB : workload->size;
     order_length = ((workload->work == HIT_INSIDE ? 32 : 4) * count / STEP + 16) * STEP;
+    if (workload->work == EVICT)
+        order_length = count * STEP / 128;
     buffers = malloc(count * sizeof(*buffers));
     order = malloc(order_length * sizeof(*order));
     REQUIRE(buffers && order);
@@ -71,7 +75,7 @@ static void plan(void)
         buffers[i] =
             buffers[i - 1] + (workload->stride ? workload->stride : workload->size + (1 + random_below(200)) * 4 * KIB);
     for (size_t i = 0; i < order_length; i++) {
-        order[i] = buffers[random_below(count)];
+        order[i] = buffers[workload->work == EVICT ? i % count : random_below(count)];
         if (workload->work == HIT_INSIDE)
             order[i] += random_below(workload->size - length);
         if (between_buffers())
@@ -89,7 +93,46 @@ static void populate(void)
     else
         peer_touch(buffers, workload->count, workload->size);
     if (workload->work == MEMORY)
-        bytes_a_region = (resident_bytes() - before) / (double)workload->count;
+        counted = (resident_bytes() - before) / (double)workload->count;
+}
+
+/* Where request @i of a trace starts. */
+static uintptr_t trace_request(size_t i)
+{
+    const size_t span = (workload->count - 1) * length;
+    double weight = 0;
+    size_t rank = 0;
+
+    if (workload->work == SLIDING)
+        return BASE + i * (length / 2) % (span + length / 2);
+    if (workload->work == WINDOWS)
+        return BASE + random_below(span / (4 * KIB) + 1) * 4 * KIB;
+    for (size_t n = 1; n <= workload->count; n++)
+        weight += 1 / (double)n;
+    weight *= (double)random_below(GIB) / GIB;
+    while (rank + 1 < workload->count && (weight -= 1 / (double)(rank + 1)) > 0)
+        rank++;
+    /* A prime step, so that popularity does not follow the order of addresses. */
+    return buffers[rank * 7919 % workload->count];
+}
+
+static double run_trace(void)
+{
+    const size_t requests = workload->work == SLIDING   ? 4 * workload->count - 2
+                            : workload->work == WINDOWS ? 4000
+                                                        : 100000;
+    size_t misses = 0, late_hits = 0;
+
+    for (size_t i = 0; i < requests; i++) {
+        const uint64_t before = bytes_pinned;
+
+        peer_touch(&(uintptr_t){trace_request(i)}, 1, length);
+        misses += bytes_pinned != before;
+        late_hits += bytes_pinned == before && 2 * i >= requests;
+    }
+    if (workload->tally == LATE_HITS)
+        return 200 * (double)late_hits / (double)requests;
+    return (double)bytes_pinned / (double)(workload->tally == MIB_PINNED ? MIB : misses * length);
 }
 
 static void run_step(const uintptr_t *addrs)
@@ -209,7 +252,7 @@ static double timed_turn(void)
         pthread_barrier_wait(&turn_ends);
 
     /* A hit that registers, or a miss that does not, is some other workload. */
-    const bool misses = workload->work == MISS || workload->work == MISS_CPU;
+    const bool misses = workload->work == MISS || workload->work == MISS_CPU || workload->work == EVICT;
     REQUIRE(atomic_load_explicit(&pins, memory_order_relaxed) - pins_before == (misses ? done : 0));
     if (workload->work == MISS_CPU)
         elapsed = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
@@ -231,14 +274,17 @@ int main(int argc, char **argv)
     if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload))
         _exit(0);
     plan();
-    populate();
+    if (workload->tally)
+        counted = run_trace();
+    else
+        populate();
     if (workload->work == HIT_SHARED || workload->work == HIT_STALLED)
         take_cpu(0);
 
     while (getchar() != EOF) {
-        printf("%f\n", workload->work == MEMORY        ? bytes_a_region
-                       : workload->work == HIT_STALLED ? stalled_turn()
-                                                       : timed_turn());
+        printf("%f\n", workload->work == MEMORY || workload->tally ? counted
+                       : workload->work == HIT_STALLED             ? stalled_turn()
+                                                                   : timed_turn());
         fflush(stdout);
     }
     _exit(0);

@@ -235,6 +235,7 @@ static void check_inherited_is_inert(const struct family *family)
     CHECK(pincache_lookup(cache, family->memory, PAGE, 0, &lease) == -ECHILD);
     CHECK(pincache_acquire_tagged(cache, family->memory, PAGE, 0, 1, NULL, &lease) == -ECHILD);
     CHECK(pincache_progress(cache, 1) == -ECHILD && pincache_flush(cache) == -ECHILD && pincache_fd(cache) == -ECHILD);
+    CHECK(pincache_evict(cache, 1) == -ECHILD);
     CHECK(pincache_get_stats(cache, &stats) == -ECHILD && pincache_dump(cache, stdout) == -ECHILD);
     CHECK(pincache_close(cache) == -ECHILD && pincache_force_close(cache) == -ECHILD);
     pincache_invalidate(cache, family->memory, PAGE);
@@ -276,7 +277,8 @@ TEST(test_fork_while_a_thread_is_in_pin)
 
     family.recorder->on_pin = stop_on_the_last_page;
     family.recorder->shared = &family;
-    use_and_hit(family.recorder, family.memory, PAGE);
+    /* With a right that the last page is not given, so that the two do not merge. */
+    use(family.recorder, family.memory, PAGE, PINCACHE_REMOTE_READ);
     family.leases[0] = lease_on(family.recorder, family.memory, PAGE, 0);
     family.leases[1] = pincache_retain(family.leases[0]);
     family.leases[2] = lease_on(family.recorder, family.memory, PAGE, PINCACHE_UNCACHED);

@@ -1,8 +1,11 @@
 /*
  * The kernel lets one thread map an address before it has reported another's unmap of it.
  *
- * Each mapping has its generation in its first word, and each registration notes the one that it saw.
+ * Each mapping has its generation in its first word, and each registration notes those that it saw.
  */
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
 #include "support/deny.h"
 #include "support/recorder.h"
 
@@ -13,16 +16,30 @@ struct race {
     counter generation, stale;
 };
 
+/* A merged region has other threads' pages, which may be gone. So the kernel reads them, as it would to pin. */
 static int note_generation(struct recorder *recorder, struct registration *registration)
 {
+    const size_t pages = registration->region.length / PAGE;
+    const struct iovec to = {registration->page_notes, pages * sizeof(uint64_t)};
+    struct iovec from[COUNT_OF(registration->page_notes)];
+
     (void)recorder;
-    registration->note = *(const uint64_t *)registration->region.addr;
-    return 0;
+    if (pages == 1) {
+        registration->page_notes[0] = *(const uint64_t *)registration->region.addr;
+        return 0;
+    }
+    if (pages > COUNT_OF(from))
+        return -EFAULT;
+    for (size_t i = 0; i < pages; i++)
+        from[i] = (struct iovec){(char *)registration->region.addr + i * PAGE, sizeof(uint64_t)};
+    return syscall(SYS_process_vm_readv, getpid(), &to, 1, from, pages, 0) == (long)to.iov_len ? 0 : -EFAULT;
 }
 
-static void judge(struct race *race, struct pincache_lease *lease, uint64_t generation)
+static void judge(struct race *race, struct pincache_lease *lease, const uint64_t *memory)
 {
-    if (registration_of(lease)->note != generation)
+    const struct registration *const registration = registration_of(lease);
+
+    if (registration->page_notes[((uintptr_t)memory - (uintptr_t)registration->region.addr) / PAGE] != *memory)
         tally(&race->stale);
     pincache_release(lease);
 }
@@ -41,9 +58,9 @@ static void map_lease_unmap(struct crew *crew, size_t index)
         CHECK(memory != MAP_FAILED);
         *memory = generation;
         if (pincache_lookup(race->recorder->cache, memory, PAGE, 0, &lease) == 0)
-            judge(race, lease, generation);
+            judge(race, lease, memory);
         for (int uses = 0; uses < 3; uses++)
-            judge(race, lease_on(race->recorder, memory, PAGE, 0), generation);
+            judge(race, lease_on(race->recorder, memory, PAGE, 0), memory);
         CHECK(munmap(memory, PAGE) == 0);
         if (race->without_probe && get(&race->stale))
             break;

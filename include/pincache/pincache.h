@@ -84,7 +84,10 @@ struct pincache_backend {
     size_t struct_size;
     const char *name; /* for pincache_dump() */
     void *context;
-    /* Runs on the acquiring thread. Sets region->handle and no other field. -ENOMEM and -EAGAIN mean "full". */
+    /*
+     * Runs on the acquiring thread. Sets region->handle and no other field. -ENOMEM and -EAGAIN mean "full". A merged
+     * region has pages that another thread may be unmapping, so let the kernel touch them, and fail if it does.
+     */
     int (*pin)(void *context, struct pincache_region *region);
     /* Succeeds once for each successful pin. After a failure it is tried again, last by close. */
     int (*unpin)(void *context, const struct pincache_region *region);

@@ -12,7 +12,7 @@ enum { REMEMBERED_PINS = 4096 };
 struct registration {
     uint64_t number; /* counts from 1 */
     struct pincache_region region;
-    uint64_t note; /* for on_pin */
+    uint64_t note, page_notes[8]; /* for on_pin */
 };
 
 struct recorder {
