@@ -106,8 +106,8 @@ bool segments_unpin(const struct source *source, struct segment *list)
         pincache_invalidate(source->cache, region.addr, region.length);
     }
     /* Twice: the first may only wait for a thread that failed before we began to count, and still had the region. */
-    pincache_flush(source->cache);
-    pincache_flush(source->cache);
+    pincache_evict(source->cache, 0);
+    pincache_evict(source->cache, 0);
     return unpin_failures(source->cache) == failures;
 }
 
