@@ -1,0 +1,96 @@
+/* Linked into the torture build of the library, whose calls of the wrapped functions the linker sends here. */
+#include "hooks.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <sys/syscall.h>
+
+#include "common/compiler.h"
+#include "common/torture.h"
+
+#define WRAP(type, name, ...)                               \
+    type real_##name(__VA_ARGS__) __asm__("__real_" #name); \
+    type wrap_##name(__VA_ARGS__) __asm__("__wrap_" #name); \
+    type wrap_##name(__VA_ARGS__)
+
+static _Atomic(const struct torture_hooks *) installed;
+static THREAD_LOCAL unsigned locks_held;
+
+void pincache_torture_install(const struct torture_hooks *hooks)
+{
+    /* Pairs with current_hooks(). */
+    atomic_store_explicit(&installed, hooks, memory_order_release);
+}
+
+static const struct torture_hooks *current_hooks(void)
+{
+    return atomic_load_explicit(&installed, memory_order_acquire);
+}
+
+unsigned pincache_torture_locks_held(void)
+{
+    return locks_held;
+}
+
+void torture_weak_point(const char *name)
+{
+    const struct torture_hooks *const hooks = current_hooks();
+
+    if (hooks && hooks->weak_point) {
+        const int saved_errno = errno;
+
+        hooks->weak_point(name);
+        errno = saved_errno;
+    }
+}
+
+bool torture_out_of_memory(void)
+{
+    const struct torture_hooks *const hooks = current_hooks();
+
+    return hooks && hooks->out_of_memory && hooks->out_of_memory();
+}
+
+WRAP(int, pthread_mutex_lock, pthread_mutex_t *mutex)
+{
+    torture_weak_point("lock");
+    const int error = real_pthread_mutex_lock(mutex);
+    locks_held += !error;
+    torture_weak_point("locked");
+    return error;
+}
+
+WRAP(int, pthread_mutex_trylock, pthread_mutex_t *mutex)
+{
+    const int error = real_pthread_mutex_trylock(mutex);
+
+    locks_held += !error;
+    return error;
+}
+
+WRAP(int, pthread_mutex_unlock, pthread_mutex_t *mutex)
+{
+    locks_held--;
+    return real_pthread_mutex_unlock(mutex);
+}
+
+WRAP(int, poll, struct pollfd *wanted, nfds_t count, int timeout)
+{
+    const int result = real_poll(wanted, count, timeout);
+
+    torture_weak_point("polled");
+    return result;
+}
+
+/* Both supported machines pass variable arguments as they do fixed ones. */
+WRAP(long, syscall, long number, long a, long b, long c, long d, long e, long f)
+{
+    const long result = real_syscall(number, a, b, c, d, e, f);
+
+    if (number == SYS_membarrier)
+        torture_weak_point("membarrier");
+    return result;
+}

@@ -1,0 +1,27 @@
+/*
+ * What the torture build of libpincache.so adds to the plain one, for which it can stand in.
+ *
+ * Besides the library's own weak points there are "lock" and "locked" around taking a mutex, "membarrier" after that
+ * system call, and "polled" when one of its threads wakes.
+ */
+#ifndef STRESS_HOOKS_H
+#define STRESS_HOOKS_H
+
+#include <stdbool.h>
+
+/* Either may be NULL. They run on any thread, the library's too, and inside signal handlers. */
+struct torture_hooks {
+    void (*weak_point)(const char *name);
+    bool (*out_of_memory)(void);
+};
+
+#pragma GCC visibility push(default)
+
+/* @hooks must be static; NULL removes them. */
+void pincache_torture_install(const struct torture_hooks *hooks);
+
+/* How many of the library's mutexes this thread holds. */
+unsigned pincache_torture_locks_held(void);
+
+#pragma GCC visibility pop
+#endif

@@ -1,0 +1,59 @@
+# The torture build of the library, and the programs that need its weak points. docs/correctness.md describes them.
+TORTURE := $(B)/torture
+TORTURE_FLAGS = $(LIBRARY_FLAGS) -DPINCACHE_TORTURE -U_FORTIFY_SOURCE
+TORTURE_OBJECTS := $(patsubst %.c,$(B)/obj/torture/%.o,$(CORE_SOURCES) stress/hooks.c)
+TORTURE_WRAPPED := pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock poll syscall
+TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
+TORTURE_SOURCES := $(wildcard stress/torture/*.c)
+TORTURE_TESTS := $(patsubst stress/%.c,$(TORTURE)/%,$(wildcard stress/test_*.c))
+STRESS_SOURCES := $(filter-out stress/hooks.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
+$(foreach goal,stress stress-guest stress-memory stress-fenced interleavings,$(eval PACKAGES_$(goal) += libcmocka-dev))
+PACKAGES_stress-guest += guest
+
+SECONDS ?= 30
+ROUNDS ?= *
+SEEDED = $(if $(SEED),TEST_SEED='$(SEED)')
+
+.PHONY: stress stress-guest stress-memory stress-fenced stress-build interleavings proofs
+stress: $(TORTURE)/torture ## torture the tree and the cache (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
+	@$(SEEDED) $< '$(SECONDS)' '$(ROUNDS)'
+
+stress-guest: $(TORTURE)/torture ## the same with verbs, in the QEMU guest
+	@$(SEEDED) TEST_REQUIRE=verbs scripts/softroce-run --timeout 0 $< '$(SECONDS)' 'verbs/$(ROUNDS)'
+
+stress-fenced: $(TORTURE)/torture ## the same without membarrier
+	@$(SEEDED) TEST_RESTRICT=no-membarrier $< '$(SECONDS)' 'mock/$(ROUNDS)'
+
+stress-memory: $(TORTURE)/torture ## the same, and again for ten times as long, which must take no more memory
+	@$(SEEDED) stress/compare-memory $< '$(SECONDS)' '$(ROUNDS)'
+
+interleavings: $(TORTURE_TESTS) ## run the scripted schedules, the freeze tests and the linearizability check
+	@$(SEEDED) scripts/quietly $^
+
+PROOFS := mutants stress-guest tsan-proofs arm64 model fuzz stress stress-fenced interleavings
+PACKAGES_proofs = $(foreach goal,$(PROOFS),$(PACKAGES_$(goal)))
+proofs: SEED = 1
+proofs: SECONDS = 6
+proofs: $(PROOFS) ## a short, seeded run of each check in docs/correctness.md
+
+stress-build: $(TORTURE)/torture $(TORTURE_TESTS)
+
+$(B)/obj/torture/%.o: %.c $(B)/flags
+	@mkdir -p $(@D)
+	$(COMPILE) $(TORTURE_FLAGS) -c $< -o $@
+
+tidy/stress/hooks.c: private OBJECT_FLAGS = -DPINCACHE_TORTURE
+$(call objects,$(STRESS_SOURCES)) $(STRESS_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Istress -Itests
+
+$(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
+	@mkdir -p $(@D)
+	$(LINK) $(SHARED) $(filter %.o,$^) $(TORTURE_LIBRARY_LINK) -o $@
+
+TORTURE_LINK = $(LINK) $(filter-out %.h,$^) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN' -lcmocka
+
+$(TORTURE)/torture: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c examples/copy/loopback.c \
+    tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
+	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
+
+$(TORTURE)/test_%: $(B)/obj/stress/test_%.o $(call objects,stress/script.c) $(TEST_SUPPORT) $(TORTURE)/libpincache.so.$(ABI)
+	$(TORTURE_LINK) -o $@

@@ -1,0 +1,82 @@
+/* Merging against invalidation. Page 0 is the one that goes away; misses on the pages above it widen over it. */
+#include "script.h"
+#include "support/recorder.h"
+
+static struct recorder *recorder;
+static size_t next_page;
+
+static void begin_with_page_0(void)
+{
+    recorder = open_manual();
+    use(recorder, fake_page(0), PAGE, 0);
+    next_page = 1;
+}
+
+static void merge_next_page(void)
+{
+    const uint64_t merges = stats_of(recorder->cache).merges;
+
+    use(recorder, fake_page(next_page++), PAGE, 0);
+    CHECK(stats_of(recorder->cache).merges == merges + 1);
+}
+
+static void invalidate_page_0(void)
+{
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+}
+
+static void end_with_page_0_gone(void)
+{
+    script_done();
+    const bool stale_hit = is_cached(recorder, fake_page(0), PAGE, 0);
+    CHECK(!stale_hit);
+    recorder_close(recorder);
+}
+
+TEST(test_invalidation_follows_its_pages_into_a_merge)
+{
+    begin_with_page_0();
+    script_at("before-kill", merge_next_page);
+    invalidate_page_0();
+    end_with_page_0_gone();
+}
+
+TEST(test_invalidation_follows_its_pages_through_two_merges)
+{
+    begin_with_page_0();
+    script_at("before-kill", merge_next_page);
+    script_at("before-kill", merge_next_page);
+    invalidate_page_0();
+    end_with_page_0_gone();
+}
+
+static void invalidate_during_a_merge_at(const char *point)
+{
+    begin_with_page_0();
+    script_at(point, invalidate_page_0);
+    use(recorder, fake_page(1), PAGE, 0);
+    end_with_page_0_gone();
+}
+
+TEST(test_a_merge_sees_that_its_donor_died_before_it_was_published)
+{
+    invalidate_during_a_merge_at("commit");
+}
+
+TEST(test_a_merge_that_is_invalidated_after_it_was_published_never_goes_live)
+{
+    invalidate_during_a_merge_at("before-absorb");
+    invalidate_during_a_merge_at("before-live");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ENTRY(test_invalidation_follows_its_pages_into_a_merge),
+        ENTRY(test_invalidation_follows_its_pages_through_two_merges),
+        ENTRY(test_a_merge_sees_that_its_donor_died_before_it_was_published),
+        ENTRY(test_a_merge_that_is_invalidated_after_it_was_published_never_goes_live),
+    };
+
+    return RUN_TESTS(tests);
+}

@@ -1,0 +1,199 @@
+/* The slot protocol and grace periods, each in the one schedule that a missing step would get wrong. */
+#include <linux/membarrier.h>
+#include <pincache/tree.h>
+#include <sys/syscall.h>
+
+#include "script.h"
+#include "support/recorder.h"
+
+static struct recorder *recorder;
+static struct pincache_lease *lease;
+
+static void invalidate_and_unpin(void)
+{
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    pincache_progress(recorder->cache, 100);
+}
+
+TEST(test_a_region_that_dies_just_before_the_slot_is_filled_is_no_hit)
+{
+    recorder = open_manual();
+    const uint64_t number = use_and_hit(recorder, fake_page(0), PAGE);
+
+    script_at("before-slot", invalidate_and_unpin);
+    assert_int_equal(pincache_lookup(recorder->cache, fake_page(0), PAGE, 0, &lease), -ENOENT);
+    script_done();
+    assert_int_equal(times_unpinned(recorder, number), 1);
+    recorder_close(recorder);
+}
+
+/* Unpin page 0, and pin other pages until one of them gets its record. */
+static void reuse_the_record(void)
+{
+    struct pincache_lease *const old = lease_on(recorder, fake_page(0), PAGE, 0);
+    const struct pincache_region *const region = pincache_lease_region(old);
+
+    pincache_release(old);
+    invalidate_and_unpin();
+    for (size_t page = 2;; page += 2) {
+        struct pincache_lease *const other = lease_on(recorder, fake_page(page), PAGE, 0);
+        const bool reused = pincache_lease_region(other) == region;
+
+        pincache_release(other);
+        if (reused)
+            return;
+        usleep(1000);
+    }
+}
+
+TEST(test_a_record_that_becomes_another_region_under_a_hint_is_no_hit)
+{
+    recorder = open_manual();
+    use_and_hit(recorder, fake_page(0), PAGE);
+    script_at("before-slot", reuse_the_record);
+    assert_int_equal(pincache_lookup(recorder->cache, fake_page(0), PAGE, 0, &lease), -ENOENT);
+    script_done();
+    recorder_close(recorder);
+}
+
+static void move_from_slot_to_count(void)
+{
+    struct pincache_lease *const counted = pincache_retain(lease);
+
+    pincache_release(lease);
+    lease = counted;
+}
+
+TEST(test_a_lease_that_moves_from_slot_to_count_during_a_scan_is_seen)
+{
+    recorder = open_manual();
+    lease = lease_on(recorder, fake_page(0), PAGE, 0);
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    script_at("between-slots-and-counts", move_from_slot_to_count);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 0);
+    script_done();
+    pincache_release(lease);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 1);
+    recorder_close(recorder);
+}
+
+/* A lease is the address of its slot. The test plays a store buffer that only a barrier drains. */
+static void *buffered;
+
+static void *exchange_slot(void *record)
+{
+    return atomic_exchange_explicit((_Atomic(void *) *)lease, record, memory_order_relaxed);
+}
+
+static void drain_the_store_buffer(void)
+{
+    exchange_slot(buffered);
+}
+
+TEST(test_a_slot_that_is_still_in_a_store_buffer_is_seen)
+{
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0))
+        lacks("membarrier", errno);
+    recorder = open_manual();
+    lease = lease_on(recorder, fake_page(0), PAGE, 0);
+    buffered = exchange_slot(NULL);
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    script_at("membarrier", drain_the_store_buffer);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 0);
+    script_done();
+    pincache_release(lease);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 1);
+    recorder_close(recorder);
+}
+
+static int invalidate_in_pin(struct recorder *self, struct registration *registration)
+{
+    pincache_invalidate(self->cache, registration->region.addr, 1);
+    return 0;
+}
+
+TEST(test_a_region_that_is_invalidated_while_pending_never_goes_live)
+{
+    recorder = open_manual();
+    recorder->on_pin = invalidate_in_pin;
+    use(recorder, fake_page(0), PAGE, 0);
+    assert_false(is_cached(recorder, fake_page(0), PAGE, 0));
+    recorder_close(recorder);
+}
+
+static struct pincache_tree *tree;
+static pthread_t cleaner;
+static counter cleaned;
+
+static void *clean(void *unused)
+{
+    (void)unused;
+    CHECK(pincache_tree_clean(tree) == 0);
+    set(&cleaned, 1);
+    return NULL;
+}
+
+static void try_to_end_a_grace_period(void)
+{
+    cleaner = spawn(clean, NULL);
+    give_it_time();
+    give_it_time();
+    const bool grace_period_waits = !get(&cleaned);
+    CHECK(grace_period_waits);
+}
+
+static void try_a_grace_period_at(const char *point)
+{
+    set(&cleaned, 0);
+    CHECK(pincache_tree_create(NULL, NULL, &tree) == 0 && pincache_tree_insert(tree, 1, 1, NULL, 0) == 0);
+    script_at(point, try_to_end_a_grace_period);
+}
+
+static void see_the_grace_period_end(void)
+{
+    script_done();
+    join(cleaner);
+    pincache_tree_destroy(tree);
+}
+
+TEST(test_a_grace_period_waits_for_a_search)
+{
+    void *value;
+
+    try_a_grace_period_at("walk");
+    assert_int_equal(pincache_tree_find(tree, 1, 1, &value), 0);
+    see_the_grace_period_end();
+}
+
+TEST(test_a_grace_period_waits_for_a_writer)
+{
+    try_a_grace_period_at("commit");
+    assert_int_equal(pincache_tree_insert(tree, 2, 2, NULL, 0), 0);
+    see_the_grace_period_end();
+}
+
+TEST(test_a_grace_period_waits_for_an_invalidation)
+{
+    recorder = open_manual();
+    use(recorder, fake_page(0), PAGE, 0);
+    try_a_grace_period_at("before-kill");
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    see_the_grace_period_end();
+    recorder_close(recorder);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ENTRY(test_a_region_that_dies_just_before_the_slot_is_filled_is_no_hit),
+        ENTRY(test_a_record_that_becomes_another_region_under_a_hint_is_no_hit),
+        ENTRY(test_a_lease_that_moves_from_slot_to_count_during_a_scan_is_seen),
+        ENTRY(test_a_slot_that_is_still_in_a_store_buffer_is_seen),
+        ENTRY(test_a_region_that_is_invalidated_while_pending_never_goes_live),
+        ENTRY(test_a_grace_period_waits_for_a_search),
+        ENTRY(test_a_grace_period_waits_for_a_writer),
+        ENTRY(test_a_grace_period_waits_for_an_invalidation),
+    };
+
+    return RUN_TESTS(tests);
+}

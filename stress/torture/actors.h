@@ -1,0 +1,39 @@
+/* The threads of a round. Each repeats one step until the round ends. */
+#ifndef TORTURE_ACTORS_H
+#define TORTURE_ACTORS_H
+
+#include "oracle.h"
+
+/* cache_actors.c */
+void cache_actors_begin(struct pincache *opened, const struct pincache_config *its_config);
+void step_reader(void);
+void step_writer(void);
+void step_hoarder(void);
+void step_allocator(void);
+void step_progress(void);
+void step_visitor(void);
+void step_in_callback(void);
+
+/* With no chaos: release the leases that are on their way between threads. */
+void cache_actors_end(void);
+
+/* With no chaos and no lease: the cache must still serve, and leave something for close to unpin. */
+void cache_actors_check_usable(void);
+
+/* pool_actors.c: a pool on the round's cache. */
+void pool_actors_begin(struct pincache *cache);
+void step_pool(void);
+void pool_actors_end(void);
+
+/* sibling_actor.c */
+void step_sibling(void);
+
+/* tree_actors.c */
+void tree_actors_begin(void);
+void step_tree_reader(void);
+void step_tree_writer(void);
+
+/* Returns how many values were retired. */
+uint64_t tree_actors_end(void);
+
+#endif

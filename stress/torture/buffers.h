@@ -1,0 +1,43 @@
+/*
+ * The memory under test: adjoining buffers whose pages are replaced again and again, as by an allocator.
+ *
+ * A buffer's generation names its present pages, and stands in its first word. Whoever acquires a buffer holds it
+ * meanwhile, as a correct program would; its neighbours may go at any moment, and a lease may outlast the hold.
+ */
+#ifndef TORTURE_BUFFERS_H
+#define TORTURE_BUFFERS_H
+
+#include <pincache/pincache.h>
+
+#include "chaos.h"
+
+enum { BUFFERS = 128, BUFFER_PAGES = 2 };
+
+#define BUFFER_SIZE (BUFFER_PAGES * PAGE)
+
+enum buffer_kind {
+    BUFFER_PLAIN,
+    BUFFER_STABLE, /* always invalidated by its owner */
+    BUFFER_SHARED, /* changes with no event, so the kernel monitor must not cache it */
+    BUFFER_DEVICE, /* changes with no event and no invalidation; its generation is its tag */
+};
+
+/* @host_invalidates is for PINCACHE_MONITOR_HOST. */
+void buffers_map(bool host_invalidates);
+void buffers_unmap(void);
+
+char *buffer_address(size_t buffer);
+
+/* The buffer at @addr, or BUFFERS. */
+size_t buffer_at(const void *addr);
+enum buffer_kind buffer_kind(size_t buffer);
+uint64_t buffer_generation(size_t buffer);
+
+/* Never waits: false if the buffer is being replaced. Many threads may hold one. */
+bool buffer_hold(size_t buffer);
+void buffer_let_go(size_t buffer);
+
+/* Give the buffer new pages, unless it is held. */
+void buffer_replace(struct pincache *cache, size_t buffer);
+
+#endif

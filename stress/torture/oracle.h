@@ -1,0 +1,39 @@
+/*
+ * The oracle stands between the cache and its backend, injects failures, and checks the promises:
+ *
+ *   P2  a callback runs with no lock held, and may call back in
+ *   P3  a lease is never on pages that have been replaced
+ *   P4  a leased region stays registered, and each is deregistered exactly once
+ *   P5  what is pinned stays within the limits
+ */
+#ifndef TORTURE_ORACLE_H
+#define TORTURE_ORACLE_H
+
+#include "buffers.h"
+#include "device.h"
+
+/* What the oracle makes a pin fail with, besides -ENOMEM and -EAGAIN. */
+#define INJECTED_ERROR (-EXDEV)
+
+/* Some callbacks call @reenter. One cache is open at a time. Returns as pincache_open(). */
+int oracle_open(const struct backend_kind *kind, const struct pincache_config *config, void (*reenter)(void),
+                struct pincache **cache);
+
+/* pincache_open() itself. Under its own name it leads to the oracle, so that the real backends' calls of it do. */
+int open_without_oracle(const struct pincache_config *config, struct pincache **cache) __asm__("__real_pincache_open");
+
+/* With no chaos and no lease: check that everything can be unpinned, and that the cache has counted rightly. */
+void oracle_check_drained(struct pincache *cache);
+void oracle_close(struct pincache *cache);
+
+/* Bracket the time for which a region is leased. */
+void oracle_leased(const struct pincache_region *region);
+void oracle_releasing(const struct pincache_region *region);
+
+/* The caller holds the buffers under this range, and has just leased @region for it. */
+void oracle_check_fresh(const struct pincache_region *region, const char *addr, size_t length);
+
+/* Now and then, check that the device reads @expected at @addr through a leased region. */
+void oracle_check_word(const struct pincache_region *region, const void *addr, uint64_t expected);
+
+#endif
