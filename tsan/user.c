@@ -1,0 +1,230 @@
+/*
+ * Usage: user SCENARIO [racy]
+ *
+ * A user's program under ThreadSanitizer, on the public headers alone. Each scenario is correct only through an
+ * ordering that the library promises. With "racy" it has one race of its own, which the library's orderings must not
+ * hide.
+ *
+ * Two threads take turns through a relaxed atomic, which fixes the schedule and which TSan does not count as ordering.
+ */
+#include <pincache/pincache.h>
+#include <pincache/pool.h>
+#include <pincache/tree.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool racy;
+static atomic_uint turn; /* a bit for each that has been given */
+static struct pincache *cache;
+static struct pincache_pool *pool;
+static struct pincache_tree *tree;
+static long *buffer;
+static volatile long users_own_variable;
+
+static void expect(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+static void await_turn(unsigned number)
+{
+    while (!(atomic_load_explicit(&turn, memory_order_relaxed) & 1U << number))
+        usleep(100);
+}
+
+static void give_turn(unsigned number)
+{
+    atomic_fetch_or_explicit(&turn, 1U << number, memory_order_relaxed);
+}
+
+static long *new_number(void)
+{
+    long *const number = malloc(sizeof(*number));
+
+    expect(number);
+    *number = 42;
+    return number;
+}
+
+static int pin(void *context, struct pincache_region *region)
+{
+    (void)context;
+    region->handle = new_number();
+    return 0;
+}
+
+static int unpin(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    free(region->handle);
+    return 0;
+}
+
+static void retire(void *value, void *context)
+{
+    (void)context;
+    free(value);
+}
+
+static struct pincache_lease *acquire(void)
+{
+    struct pincache_lease *lease;
+
+    expect(pincache_acquire(cache, buffer, sizeof(*buffer), 0, &lease) == 0);
+    return lease;
+}
+
+static const long *handle_of(const struct pincache_lease *lease)
+{
+    return pincache_lease_region(lease)->handle;
+}
+
+/* What pin wrote may be read under any lease, and unpin may free it. After the release that is a race. */
+static void handle(bool first)
+{
+    if (first) {
+        pincache_release(acquire());
+        give_turn(2);
+        await_turn(3);
+        pincache_invalidate(cache, buffer, sizeof(*buffer));
+        expect(pincache_flush(cache) == 0);
+        return;
+    }
+    await_turn(2);
+    struct pincache_lease *const lease = acquire();
+    const volatile long *const number = handle_of(lease);
+
+    expect(racy || *number == 42);
+    pincache_release(lease);
+    expect(!racy || *number == 42);
+    give_turn(3);
+}
+
+/* A hit is no lock: two holders of one region are not ordered. */
+static void hits(bool first)
+{
+    if (first)
+        pincache_release(acquire());
+    else
+        await_turn(2);
+    struct pincache_lease *const lease = acquire();
+
+    if (first || racy)
+        users_own_variable++;
+    pincache_release(lease);
+    give_turn(2);
+}
+
+/* What was written before an insert may be read after a find, and retire may free it. After the unlock it may not. */
+static void value(bool first)
+{
+    void *found;
+
+    if (first) {
+        found = new_number();
+        expect(pincache_tree_insert(tree, 1, 1, found, 0) == 0);
+        give_turn(2);
+        await_turn(3);
+        expect(pincache_tree_delete(tree, 1, 1, found) == 0 && pincache_tree_clean(tree) == 0);
+        return;
+    }
+    await_turn(2);
+    pincache_read_lock();
+    expect(pincache_tree_find(tree, 1, 1, &found) == 0);
+    expect(racy || *(volatile long *)found == 42);
+    pincache_read_unlock();
+    expect(!racy || *(volatile long *)found == 42);
+    give_turn(3);
+}
+
+/* Nor is a read section a lock. */
+static void sections(bool first)
+{
+    if (!first)
+        await_turn(2);
+    pincache_read_lock();
+    if (first || racy)
+        users_own_variable++;
+    expect(pincache_tree_size(tree) == 0);
+    pincache_read_unlock();
+    give_turn(2);
+}
+
+/* A block that one thread freed may be written by the next that gets it. After the free, not by the first. */
+static void block(bool first)
+{
+    void *addr;
+
+    if (!first)
+        await_turn(2);
+    expect(pincache_pool_alloc(pool, sizeof(long), 0, &addr, NULL) == 0);
+    *(volatile long *)addr = first;
+    expect(pincache_pool_free(pool, addr) == 0);
+    if (first && racy)
+        *(volatile long *)addr = 2;
+    give_turn(2);
+}
+
+static const struct scenario {
+    const char *name;
+    void (*play)(bool first);
+} scenarios[] = {{"handle", handle},     {"hits", hits},   {"value", value},
+                 {"sections", sections}, {"block", block}, {NULL, NULL}};
+
+/* A thread's first call takes a lock, which would order what follows. */
+static void make_first_call(void)
+{
+    struct pincache_lease *lease;
+
+    expect(pincache_lookup(cache, &turn, 1, 0, &lease) != 0);
+}
+
+static void *second_thread(void *argument)
+{
+    const struct scenario *const scenario = argument;
+
+    make_first_call();
+    give_turn(1);
+    scenario->play(false);
+    /* Its exit takes that lock too. */
+    await_turn(4);
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin, .unpin = unpin};
+    struct pincache_config config = {.struct_size = sizeof(config), .backend = &backend};
+    const struct scenario *scenario = scenarios;
+    pthread_t thread;
+
+    while (argc > 1 && scenario->name && strcmp(scenario->name, argv[1]) != 0)
+        scenario++;
+    racy = argc == 3 && strcmp(argv[2], "racy") == 0;
+    if (argc != 2 + racy || !scenario->name) {
+        fputs("usage: user handle|hits|value|sections|block [racy]\n", stderr);
+        return 2;
+    }
+    config.monitor = PINCACHE_MONITOR_KERNEL;
+    if (pincache_open(&config, &cache)) {
+        config.monitor = PINCACHE_MONITOR_HOST;
+        expect(pincache_open(&config, &cache) == 0);
+    }
+    expect(pincache_tree_create(retire, NULL, &tree) == 0 && pincache_pool_create(cache, NULL, &pool) == 0);
+    buffer = new_number();
+    make_first_call();
+    expect(pthread_create(&thread, NULL, second_thread, (void *)scenario) == 0);
+    await_turn(1);
+    scenario->play(true);
+    give_turn(4);
+    expect(pthread_join(thread, NULL) == 0);
+    pincache_pool_destroy(pool);
+    expect(pincache_close(cache) == 0);
+    pincache_tree_destroy(tree);
+    free(buffer);
+    return 0;
+}
