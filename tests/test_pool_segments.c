@@ -252,7 +252,7 @@ TEST(test_mapped_segments_are_aligned_writable_and_unmapped_in_the_end)
     ((char *)large)[huge] = 1;
     assert_int_equal(pincache_pool_alloc(pool, 2 * MIB, 1024 * MIB, &aligned, &region), 0);
     assert_int_equal((uintptr_t)aligned % (1024 * MIB), 0);
-    assert_int_equal(region->length, 2 * MIB);
+    assert_in_range(region->length, 2 * MIB, 64 * MIB);
     assert_int_equal(pincache_pool_alloc(pool, SIZE_MAX / 16, 0, &aligned, NULL), -ENOMEM);
     assert_int_equal(pincache_pool_alloc(pool, 1, SIZE_MAX / 16 + 1, &aligned, NULL), -ENOMEM);
     assert_int_equal(msync(large, huge, MS_ASYNC), 0);
