@@ -79,7 +79,7 @@ static void plan(void)
         if (workload->work == HIT_INSIDE)
             order[i] += random_below(workload->size - length);
         if (between_buffers())
-            order[i] += workload->size;
+            order[i] += workload->stride / 2;
     }
 }
 

@@ -15,7 +15,7 @@ enum work {
     HIT_WINDOW,  /* the same as HIT, but with 32 leases out at a time */
     HIT_SHARED,  /* two threads at once; wall time over both threads' hits */
     HIT_STALLED, /* the slowest hit during each of another thread's registrations, which take 1 ms */
-    MISS,        /* acquire, release and invalidate a buffer that lies between the cached ones */
+    MISS,        /* acquire, release and invalidate a buffer between the cached ones, touching neither */
     MISS_CPU,    /* the same, in CPU time of all threads */
     EVICT,       /* acquire and release the buffers in turn, with room for a sixteenth of them */
     MEMORY,      /* growth of the resident set, a region */
@@ -59,8 +59,8 @@ static const struct workload workloads[] = {
     {"shared", "two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 20, 0, 0},
     {"stalled", "slowest hit beside a 1 ms registration", HIT_STALLED, 1, 4 * KIB, 8 * KIB, 100, 0, 0},
     {"miss", "miss, release and invalidate", MISS, 0, 4 * KIB, 8 * KIB, 0.4, 0, 0},
-    {"miss-1k", "the same among 1k", MISS, 1000, 4 * KIB, 8 * KIB, 0.4, 0, 0},
-    {"miss-cpu", "the same among 1k, CPU time of all threads", MISS_CPU, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"miss-1k", "the same among 1k", MISS, 1000, 4 * KIB, 16 * KIB, 0.4, 0, 0},
+    {"miss-cpu", "the same among 1k, CPU time of all threads", MISS_CPU, 1000, 4 * KIB, 16 * KIB, 0, 0, 0},
     {"evict", "cycling through evictions, room for 1k", EVICT, 16000, 4 * KIB, 8 * KIB, 0.5, 0, 0},
     {"evict-64", "the same, room for 64", EVICT, 1024, 4 * KIB, 8 * KIB, 0.5, 0, 0},
     {"windows", "random 1 MiB windows in 64 MiB: late hits, %", WINDOWS, 64, MIB, 0, 95, 0, LATE_HITS},

@@ -51,7 +51,7 @@ void hints_destroy(struct hints *hints)
 }
 
 /* The hashes at which @record is hinted from the start. Returns how many. */
-static unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
+static inline unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
 {
     const uintptr_t base = (uintptr_t)record->region.addr;
     const unsigned grain = hint_grain_of(record), bits = HINT_PAGE_BITS + grain;

@@ -9,44 +9,51 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-/* One walk for kill_range(). Returns whether it met a record that a merge has absorbed, dead or alive. */
-static bool kill_once(struct pincache *cache, uintptr_t first, uintptr_t last, uint64_t only)
+static bool is_in(const struct node *root, struct interval sought)
 {
-    uint64_t killed = 0, seen = 0;
     struct walk walk;
 
-    walk_overlapping(&walk, tree_root(&cache->tree), first, last);
-    while (walk_next(&walk)) {
-        struct record *const record = walk.at.value;
-
-        WEAK_POINT("before-kill");
-        if ((atomic_load_explicit(&record->state, memory_order_relaxed) & only) != only)
-            continue;
-        killed += region_kill(cache, record, RECORD_ALIVE);
-        /* Pairs with absorb() in merge.c. The record is dead by now, so no mark that counts can come later. */
-        seen |= atomic_load_explicit(&record->state, memory_order_seq_cst);
-    }
-    if (killed) {
-        count_up(&cache->counts.invalidations, killed);
-        reclaim_announce(cache);
-    }
-    return seen & RECORD_ABSORBED;
+    walk_covering(&walk, root, sought.base, sought.bound);
+    while (walk_next(&walk))
+        if (walk.at.value == sought.value)
+            return true;
+    return false;
 }
 
 /*
  * Kill the records that overlap [first, last] and have all the flags in @only. The caller is a guest.
  *
- * A merge may have carried these pages into a record that the walk's snapshot lacks. Then it walks again.
+ * If one is marked absorbed, a merge may have carried its pages into a record that the snapshot lacks, so it walks
+ * again. A record that the last walk met was dead before this snapshot was taken, and its mark is no news.
  */
 static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, uint64_t only)
 {
-    uint64_t merges;
+    const struct node *walked = NULL;
+    uint64_t killed = 0;
 
-    /* Both loads pair with the addition in merge_absorb(). */
-    do
-        merges = atomic_load_explicit(&cache->merging.begun, memory_order_seq_cst);
-    while (kill_once(cache, first, last, only) &&
-           atomic_load_explicit(&cache->merging.begun, memory_order_seq_cst) != merges);
+    for (bool again = true; again;) {
+        const struct node *const root = tree_root(&cache->tree);
+        struct walk walk;
+
+        again = false;
+        walk_overlapping(&walk, root, first, last);
+        while (walk_next(&walk)) {
+            struct record *const record = walk.at.value;
+
+            WEAK_POINT("before-kill");
+            if ((atomic_load_explicit(&record->state, memory_order_relaxed) & only) != only)
+                continue;
+            killed += region_kill(cache, record, RECORD_ALIVE);
+            /* Pairs with absorb() in merge.c. The record is dead by now, so no mark that counts can come later. */
+            const bool absorbed = atomic_load_explicit(&record->state, memory_order_seq_cst) & RECORD_ABSORBED;
+            again = again || (absorbed && !is_in(walked, walk.at));
+        }
+        walked = root;
+    }
+    if (killed) {
+        count_up(&cache->counts.invalidations, killed);
+        reclaim_announce(cache);
+    }
 }
 
 static void kill_everywhere(uintptr_t first, uintptr_t last, uint64_t only)

@@ -68,14 +68,12 @@ bool merge_widen(struct pincache *cache, const struct donors *donors, struct int
 
 static bool absorb(struct record *donor)
 {
-    /* Pairs with the loads of the state in kill_once(), in invalidate.c: one of us sees the other. */
+    /* Pairs with the load of the state in kill_range(), in invalidate.c: one of us sees the other. */
     return !donor || atomic_fetch_or_explicit(&donor->state, RECORD_ABSORBED, memory_order_seq_cst) & RECORD_LIVE;
 }
 
-bool merge_absorb(struct pincache *cache, const struct donors *donors)
+bool merge_absorb(const struct donors *donors)
 {
-    /* Pairs with kill_range() in invalidate.c: whoever missed the wide record and sees a mark sees this change. */
-    atomic_fetch_add_explicit(&cache->merging.begun, 1, memory_order_seq_cst);
     WEAK_POINT("before-absorb");
     return absorb(donors->below) && absorb(donors->above);
 }
@@ -97,7 +95,7 @@ static struct record *redundant(struct record *one, struct record *other)
     return one_serves ? other : other_serves ? one : NULL;
 }
 
-void merge_retire(struct pincache *cache, struct record *record, uint64_t alone_in)
+void merge_retire(struct pincache *cache, struct record *record)
 {
     const uint64_t kind = atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_KIND;
     const struct interval range = record_interval(record);
@@ -106,8 +104,7 @@ void merge_retire(struct pincache *cache, struct record *record, uint64_t alone_
     struct walk walk;
 
     read_enter();
-    const struct node *const root = tree_root(&cache->tree);
-    walk_overlapping(&walk, root && root->version != alone_in ? root : NULL, range.base, range.bound);
+    walk_overlapping(&walk, tree_root(&cache->tree), range.base, range.bound);
     while (loser != record && walk_next(&walk)) {
         struct record *const other = walk.at.value;
         /* Pairs with go_live() in miss.c: of two racing misses, at least one sees the other live. */

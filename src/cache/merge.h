@@ -18,7 +18,6 @@
  */
 struct merging {
     _Atomic uint64_t earned, spent; /* their difference is the credit */
-    _Atomic uint64_t begun;         /* how many wide records have been published */
 };
 
 /* The regions around a request that reach furthest below and above it. Starts as zeros. */
@@ -35,12 +34,9 @@ void merge_consider(struct donors *donors, struct interval range, unsigned acces
 bool merge_widen(struct pincache *cache, const struct donors *donors, struct interval *range);
 
 /* After publishing, and in the read section that found them. False if the wide record must be abandoned. */
-bool merge_absorb(struct pincache *cache, const struct donors *donors);
+bool merge_absorb(const struct donors *donors);
 
-/*
- * Kill the regions that the live @record makes redundant, or @record if one of them does. If it overlapped nothing in
- * version @alone_in of the tree, and that is still current, there is nothing to look for.
- */
-void merge_retire(struct pincache *cache, struct record *record, uint64_t alone_in);
+/* Kill the regions that the live @record makes redundant, or @record if one of them does. */
+void merge_retire(struct pincache *cache, struct record *record);
 
 #endif

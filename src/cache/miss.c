@@ -171,10 +171,10 @@ static bool commit_record(struct draft *draft, struct record *record, struct sur
 
 /* A record on its way to being live. */
 struct attempt {
-    struct record *record; /* pending and in the tree; NULL if memory ran out */
-    uint64_t added;        /* bytes by which a merge has widened it, and which are charged */
-    bool absorbed;         /* false if a donor has died, so that the added bytes cannot be trusted */
-    uint64_t alone_in;     /* for merge_retire() */
+    struct record *record;       /* pending and in the tree; NULL if memory ran out */
+    uint64_t added;              /* bytes by which a merge has widened it, and which are charged */
+    bool absorbed;               /* false if a donor has died, so that the added bytes cannot be trusted */
+    const struct node *alone_in; /* a snapshot in which it overlaps nothing, or NULL; only ever compared */
 };
 
 static struct attempt publish(struct pincache *cache, const struct request *request, uint64_t kind, bool may_merge)
@@ -196,8 +196,8 @@ static struct attempt publish(struct pincache *cache, const struct request *requ
     attempt.added = (range.bound - range.base) - (asked.bound - asked.base);
     if (record && commit_record(&draft, record, &met)) {
         attempt.record = record;
-        attempt.absorbed = !wide || merge_absorb(cache, &donors);
-        attempt.alone_in = wide || met.others ? 0 : draft.version;
+        attempt.absorbed = !wide || merge_absorb(&donors);
+        attempt.alone_in = wide || met.others ? NULL : draft.root;
     }
     draft_close(&draft);
     return attempt;
@@ -289,11 +289,12 @@ static int pin_cached(struct pincache *cache, const struct request *request, uin
     if (attempt.added)
         count_up(&cache->counts.merges, 1);
     WEAK_POINT("before-live");
-    if (go_live(record)) {
-        merge_retire(cache, record, attempt.alone_in);
-    } else {
+    if (!go_live(record)) {
         reclaim_enqueue(cache, record);
         reclaim_announce(cache);
+    } else if (tree_root(&cache->tree) != attempt.alone_in) {
+        /* If the root's address has merely come round again, a redundant region is left to eviction. */
+        merge_retire(cache, record);
     }
     *lease = held;
     return 0;

@@ -15,13 +15,15 @@ bool fork_wipe(void *pages, size_t size)
     return madvise(pages, size, MADV_WIPEONFORK) == 0;
 }
 
-void fork_wipe_static(void *pages)
+void *fork_wipe_static(char *room)
 {
+    char *const pages = room + -(uintptr_t)room % FORK_SPAN;
     const int saved_errno = errno;
 
     if (!fork_wipe(pages, FORK_SPAN))
         wipe_error = errno == EINVAL ? -ENOSYS : -errno;
     errno = saved_errno;
+    return pages;
 }
 
 int fork_support(void)

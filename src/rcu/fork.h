@@ -15,19 +15,26 @@
 /* The largest page size of any supported machine. */
 #define FORK_SPAN 65536
 
-/* Define a static pointer @name to a zeroed @type that every child finds zeroed again. */
+/*
+ * Define a static pointer @name to a zeroed @type that every child finds zeroed again.
+ *
+ * It moves to a page boundary at load. Having the linker align it would add a segment, which costs Valgrind our
+ * symbols.
+ */
 #define FORK_WIPED(type, name)                                              \
-    static _Alignas(FORK_SPAN) union {                                      \
+    static union {                                                          \
         type state;                                                         \
-        char span[FORK_SPAN];                                               \
+        char room[2 * FORK_SPAN];                                           \
     } name##_pages;                                                         \
+    static __typeof__(type) *name = &name##_pages.state;                    \
     __attribute__((constructor(101))) static void name##_wipe_on_fork(void) \
     {                                                                       \
-        fork_wipe_static(&name##_pages);                                    \
+        (name) = fork_wipe_static(name##_pages.room);                       \
     }                                                                       \
-    static __typeof__(type) *const name = &name##_pages.state
+    _Static_assert(sizeof(type) <= FORK_SPAN, "it fits the span that is wiped")
 
-void fork_wipe_static(void *pages);
+/* The aligned FORK_SPAN bytes in @room, which is twice as long. */
+void *fork_wipe_static(char *room);
 
 /* Have the kernel zero these private anonymous pages in every child. */
 bool fork_wipe(void *pages, size_t size);

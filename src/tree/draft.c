@@ -38,6 +38,7 @@ void draft_restart(struct draft *draft)
     draft->version = root ? root->version + 1 : 1;
     draft->size = root ? root->size : 0;
     draft->used = draft->dropped = 0;
+    draft->path_holds = false;
 }
 
 bool draft_has_room(const struct draft *draft)
@@ -47,7 +48,7 @@ bool draft_has_room(const struct draft *draft)
     return draft->used + need <= DRAFT_NODES && draft->dropped + need <= DRAFT_NODES;
 }
 
-struct node *draft_new_node(struct draft *draft, unsigned height)
+static inline struct node *own_node(struct draft *draft)
 {
     if (draft->used == draft->owned) {
         struct node *const fresh = slab_alloc(&draft->tree->arena.nodes);
@@ -59,8 +60,18 @@ struct node *draft_new_node(struct draft *draft, unsigned height)
 
     struct node *const node = draft->own[draft->used++];
     node->version = draft->version;
-    node->height = height;
-    node->count = 0;
+    return node;
+}
+
+struct node *draft_new_node(struct draft *draft, unsigned height)
+{
+    struct node *const node = own_node(draft);
+
+    if (node) {
+        node->height = height;
+        node->count = 0;
+        node_clear_slots(node, 0, NODE_SLOTS);
+    }
     return node;
 }
 
@@ -69,13 +80,12 @@ struct node *draft_writable(struct draft *draft, struct node *node)
     if (node->version == draft->version)
         return node;
 
-    struct node *const copy = draft_new_node(draft, node->height);
+    struct node *const copy = own_node(draft);
     if (!copy)
         return NULL;
+    copy->height = node->height;
     copy->count = node->count;
-    memcpy(copy->bound, node->bound, sizeof(node->bound) + node->count * sizeof(node->slot[0]));
-    if (draft->tree->measured)
-        memcpy(copy->gain, node->gain, NODE_SLOTS * sizeof(node->gain[0]));
+    memcpy(copy->bound, node->bound, draft->tree->arena.nodes.type.size - offsetof(struct node, bound));
     draft_drop(draft, node);
     return copy;
 }

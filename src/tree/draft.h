@@ -36,6 +36,13 @@ static inline struct node *tree_root(const struct tree *tree)
 
 enum { DRAFT_NODES = 256 };
 
+/* The way from the root to a leaf's slot, indexed by height. */
+struct path {
+    unsigned top;
+    struct node *node[TREE_LEVELS];
+    unsigned index[TREE_LEVELS];
+};
+
 struct draft {
     struct tree *tree;
     struct node *base; /* the snapshot that it started from */
@@ -46,6 +53,8 @@ struct draft {
     struct slab_list nodes, items; /* to be freed */
     size_t deferred;               /* bytes, for arena_deferred() */
     unsigned backoff;
+    bool path_holds; /* the last edit was a delete, and its path still leads to its leaf */
+    struct path path;
     unsigned owned, used, dropped;
     struct node *own[DRAFT_NODES];  /* allocated; the first `used` are in this attempt */
     struct node *drop[DRAFT_NODES]; /* to be freed if this attempt is published */

@@ -9,15 +9,8 @@
  */
 enum { MERGE_LIMIT = 12 };
 
-/* The way from the root to a leaf's slot, indexed by height. */
-struct path {
-    unsigned top;
-    struct node *node[TREE_LEVELS];
-    unsigned index[TREE_LEVELS];
-};
-
 /* Compares the first interval under slot @i with @key, given that their bases are equal. */
-static int compare_tied(const struct node *node, unsigned i, const struct interval *key)
+static int compare_tied(const struct node *node, size_t i, const struct interval *key)
 {
     for (; node->height; i = 0)
         node = node->slot[i].child;
@@ -29,35 +22,35 @@ static int compare_tied(const struct node *node, unsigned i, const struct interv
 }
 
 /* How many slots have a lower base. Two rounds of counting, with no branch to mispredict. */
-static unsigned slots_below(const struct node *node, uintptr_t base)
+static size_t slots_below(const struct node *node, uintptr_t base)
 {
-    unsigned start = 0, count = 0;
+    size_t quarter = 0, count = 0;
 
 #pragma GCC unroll 3
-    for (unsigned i = 3; i < NODE_SLOTS - 1; i += 4)
-        start += 4 * (unsigned)((i < node->count) & (node->slot[i].base < base));
+    for (size_t i = 3; i < NODE_SLOTS - 1; i += 4)
+        quarter += node->slot[i].base < base;
+    const struct slot *const four = &node->slot[4 * quarter];
 #pragma GCC unroll 4
-    for (unsigned i = 0; i < 4; i++)
-        count += (unsigned)((start + i < node->count) & (node->slot[start + i].base < base));
-    return start + count;
+    for (size_t i = 0; i < 4; i++)
+        count += four[i].base < base;
+    return 4 * quarter + count;
 }
 
 /* Fill @path with where @key is or belongs, and return whether it is there. */
 static bool locate(struct node *node, const struct interval *key, struct path *path)
 {
     path->top = node->height;
-    for (;;) {
-        unsigned i = slots_below(node, key->base);
+    for (size_t height = node->height;; height--) {
+        size_t i = slots_below(node, key->base);
         int order = 1;
 
         while (i < node->count && node->slot[i].base == key->base && (order = compare_tied(node, i, key)) < 0)
             i++;
         /* Slot i is the first that does not start before the key, so an inner node has it there or just before. */
-        if (node->height && order != 0 && i > 0)
-            i--;
-        path->node[node->height] = node;
-        path->index[node->height] = i;
-        if (node->height == 0)
+        i -= height && order != 0 && i > 0;
+        path->node[height] = node;
+        path->index[height] = (unsigned)i;
+        if (height == 0)
             return order == 0;
         node = node->slot[i].child;
     }
@@ -113,12 +106,14 @@ static void widen_slot(struct node *node, unsigned i, struct interval added)
 /* Likewise, when @removed is all that changed. */
 static void narrow_slot(struct node *node, unsigned i, struct interval removed)
 {
-    if (removed.base == node->slot[i].base || removed.bound == node->bound[i])
+    if (removed.bound == node->bound[i])
         refresh_slot(node, i);
+    else
+        node->slot[i].base = node->slot[i].child->slot[0].base;
 }
 
-static void move_slots(const struct draft *draft, struct node *to, unsigned at, const struct node *from, unsigned first,
-                       unsigned count)
+static inline void move_slots(const struct draft *draft, struct node *to, unsigned at, const struct node *from,
+                              unsigned first, unsigned count)
 {
     if (!count)
         return;
@@ -128,17 +123,18 @@ static void move_slots(const struct draft *draft, struct node *to, unsigned at, 
         memmove(&to->gain[at], &from->gain[first], count * sizeof(to->gain[0]));
 }
 
-static void add_slot(const struct draft *draft, struct node *node, unsigned at, struct interval content)
+static inline void add_slot(const struct draft *draft, struct node *node, unsigned at, struct interval content)
 {
     move_slots(draft, node, at + 1, node, at, node->count - at);
     node->count++;
     set_slot(node, at, content);
 }
 
-static void remove_slot(const struct draft *draft, struct node *node, unsigned at)
+static inline void remove_slot(const struct draft *draft, struct node *node, unsigned at)
 {
     node->count--;
     move_slots(draft, node, at, node, at + 1, node->count - at);
+    node_clear_slots(node, node->count, node->count + 1);
 }
 
 /* Move slots between neighbours until @left has @keep. */
@@ -151,11 +147,13 @@ static void share(const struct draft *draft, struct node *left, struct node *rig
 
         move_slots(draft, left, left->count, right, 0, moved);
         move_slots(draft, right, 0, right, moved, right->count - moved);
+        node_clear_slots(right, right->count - moved, right->count);
     } else {
         const unsigned moved = left->count - keep;
 
         move_slots(draft, right, moved, right, 0, right->count);
         move_slots(draft, right, 0, left, keep, moved);
+        node_clear_slots(left, keep, left->count);
     }
     left->count = keep;
     right->count = total - keep;
@@ -213,6 +211,7 @@ int draft_insert(struct draft *draft, struct interval interval)
     bool carrying = true;
     struct path path;
 
+    draft->path_holds = false;
     if (draft->root && locate(draft->root, &interval, &path))
         return -EEXIST;
     draft->size++;
@@ -269,31 +268,50 @@ static bool rebalance(struct draft *draft, struct node *parent, unsigned i)
     return true;
 }
 
+/* A batch of deletes tends to go through one leaf after another. If @key is in the last one's, point the path at it. */
+static bool in_last_leaf(struct draft *draft, const struct interval *key)
+{
+    const struct node *const leaf = draft->path.node[0];
+
+    for (unsigned i = 0; i < leaf->count && leaf->slot[i].base <= key->base; i++) {
+        if (leaf->slot[i].base == key->base && compare_tied(leaf, i, key) == 0) {
+            draft->path.index[0] = i;
+            return true;
+        }
+    }
+    return false;
+}
+
 int draft_delete(struct draft *draft, struct interval interval)
 {
-    struct path path;
+    struct path *const path = &draft->path;
 
-    if (!draft->root || !locate(draft->root, &interval, &path))
-        return -ENOENT;
-    if (--draft->size == 0) {
+    if (!draft->path_holds || !in_last_leaf(draft, &interval)) {
+        draft->path_holds = false;
+        if (!draft->root || !locate(draft->root, &interval, path))
+            return -ENOENT;
+        if (draft->size > 1 && !copy_path(draft, path))
+            return -ENOMEM;
+    }
+    draft->path_holds = --draft->size != 0;
+    if (draft->size == 0) {
         draft_drop(draft, draft->root);
         draft->root = NULL;
         return 0;
     }
-    if (!copy_path(draft, &path))
-        return -ENOMEM;
 
-    for (unsigned height = 0; height <= path.top; height++) {
-        struct node *const node = path.node[height];
-        unsigned first = path.index[height], last = first;
+    remove_slot(draft, path->node[0], path->index[0]);
+    measure(draft, path->node[0], path->index[0], path->index[0], interval.bound);
+    for (unsigned height = 1; height <= path->top; height++) {
+        struct node *const node = path->node[height];
+        unsigned first = path->index[height], last = first;
 
-        if (height == 0) {
-            remove_slot(draft, node, first);
-        } else if (path.node[height - 1]->count >= NODE_MIN) {
+        if (path->node[height - 1]->count >= NODE_MIN) {
             narrow_slot(node, first, interval);
         } else {
             first = first ? first - 1 : 0;
             last = first + 1;
+            draft->path_holds = false;
             if (!rebalance(draft, node, first))
                 return -ENOMEM;
         }

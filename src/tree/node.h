@@ -4,6 +4,7 @@
  * - A published node never changes, apart from the two links that readers do not look at.
  * - Leaves hold the intervals, by base up, then bound down, then value up. All leaves are at height 0.
  * - A slot of an inner node holds the least base and the greatest bound beneath it.
+ * - The slots that are not in use have the greatest base there is.
  * - Every node but the root has at least NODE_MIN slots.
  */
 #ifndef TREE_NODE_H
@@ -40,5 +41,11 @@ struct node {
     } slot[NODE_SLOTS];
     size_t gain[]; /* in a measured tree: see coverage.h */
 };
+
+static inline void node_clear_slots(struct node *node, unsigned first, unsigned end)
+{
+    for (unsigned i = first; i < end; i++)
+        node->slot[i].base = UINTPTR_MAX;
+}
 
 #endif
