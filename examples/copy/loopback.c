@@ -76,13 +76,13 @@ void device_close(const struct device *device)
     ibv_close_device(device->context);
 }
 
-static int connect_to_itself(struct ibv_qp *qp, const struct device *device)
+int device_connect(const struct device *device, struct ibv_qp *qp, uint32_t peer_number, unsigned access)
 {
     struct ibv_qp_attr init = {
-        .qp_state = IBV_QPS_INIT, .port_num = device->address.port_num, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE};
+        .qp_state = IBV_QPS_INIT, .port_num = device->address.port_num, .qp_access_flags = access};
     struct ibv_qp_attr receive = {.qp_state = IBV_QPS_RTR,
                                   .path_mtu = device->mtu,
-                                  .dest_qp_num = qp->qp_num,
+                                  .dest_qp_num = peer_number,
                                   .ah_attr = device->address,
                                   .max_dest_rd_atomic = 1,
                                   .min_rnr_timer = 12};
@@ -115,7 +115,8 @@ int loopback_open(struct loopback *loopback, const struct device *device)
         .sq_sig_all = 1,
     };
     loopback->qp = ibv_create_qp(device->pd, &wanted);
-    const int error = loopback->qp ? connect_to_itself(loopback->qp, device) : errno;
+    const int error =
+        loopback->qp ? device_connect(device, loopback->qp, loopback->qp->qp_num, IBV_ACCESS_REMOTE_WRITE) : errno;
     if (error)
         loopback_close(loopback);
     return error;

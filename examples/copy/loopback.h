@@ -15,6 +15,9 @@ struct device {
 int device_open(struct device *device);
 void device_close(const struct device *device);
 
+/* Make the new @qp ready to send to the queue pair @peer_number of the same device, which may be itself. */
+int device_connect(const struct device *device, struct ibv_qp *qp, uint32_t peer_number, unsigned access);
+
 struct loopback {
     struct ibv_cq *cq;
     struct ibv_qp *qp;
