@@ -1,0 +1,135 @@
+/*
+ * compare PINCACHE-MPIRUN WORKER [WORK...]: run WORKER under mpirun and under PINCACHE-MPIRUN, and print a table.
+ *
+ * Both jobs are set up at once and then take short turns, so that the machine's drift falls on each alike.
+ * Exit status: 0, or 1 if a job failed. A target that was missed is marked in the table.
+ */
+#include <signal.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench/measure.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define COMMON "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1 "
+#define OFI "-n 2 --mca btl self,ofi --mca btl_ofi_mode 2 --mca btl_ofi_provider_include shm --mca osc rdma"
+
+enum { GRDMA, OURS, JOBS };
+
+static const struct work {
+    const char *name, *options;
+    double targets[3]; /* for each count of buffers; 1 is "no slower, beyond the noise" */
+} works[] = {
+    {"register", "-n 1 --mca btl self", {1.5, 20, 20}},
+    {"put", OFI, {1, 1, 1}},
+    {"send", OFI, {1, 1, 1}},
+    {"fresh", OFI, {1, 1, 1}},
+};
+static const unsigned counts[] = {1, 1000, 10000};
+
+struct job {
+    pid_t pid;
+    FILE *channel; /* both its stdin and its stdout */
+    double figure[ROUNDS];
+};
+
+/* The shell splits the options; the two paths reach it as $0 and $1. */
+static void start(struct job *job, const char *script, const char *launcher, const char *worker)
+{
+    int ends[2];
+
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && (job->pid = fork()) >= 0);
+    if (job->pid == 0) {
+        dup2(ends[1], STDIN_FILENO);
+        dup2(ends[1], STDOUT_FILENO);
+        execl("/bin/sh", "sh", "-c", script, launcher, worker, NULL);
+        _exit(1);
+    }
+    close(ends[1]);
+    job->channel = fdopen(ends[0], "r");
+    REQUIRE(job->channel);
+}
+
+static double take_turn(const struct job *job)
+{
+    char line[64];
+
+    REQUIRE(write(fileno(job->channel), "\n", 1) == 1 && fgets(line, sizeof(line), job->channel));
+    return strtod(line, NULL);
+}
+
+static void finish(const struct job *job)
+{
+    int status;
+
+    REQUIRE(shutdown(fileno(job->channel), SHUT_WR) == 0);
+    REQUIRE(waitpid(job->pid, &status, 0) == job->pid && status == 0);
+    fclose(job->channel);
+}
+
+/* The noise is the middle half of the rounds' ratios. */
+static void print_figures(struct job jobs[JOBS], double target)
+{
+    double ratios[ROUNDS];
+
+    for (size_t i = 0; i < ROUNDS; i++)
+        ratios[i] = jobs[GRDMA].figure[i] / jobs[OURS].figure[i];
+    const double ratio = median(ratios, ROUNDS), low = ratios[ROUNDS / 4], high = ratios[ROUNDS - 1 - ROUNDS / 4];
+    const int digits = ratio < 10 ? 2 : 0;
+
+    printf(" %.0f | %.0f | %.*f× | %.*f–%.*f | %g×%s |\n", median(jobs[GRDMA].figure, ROUNDS),
+           median(jobs[OURS].figure, ROUNDS), digits, ratio, digits, low, digits, high, target,
+           (target > 1 ? ratio : high) < target ? ", MISSED" : "");
+    fflush(stdout);
+}
+
+static void run(const struct work *work, size_t count, unsigned threads, const char *launcher, const char *worker)
+{
+    struct job jobs[JOBS];
+    char script[512];
+
+    for (size_t i = 0; i < JOBS; i++) {
+        snprintf(script, sizeof(script), "exec \"$0\" " COMMON "%s \"$1\" %s %s %u %u", work->options,
+                 i == OURS ? "pincache" : "grdma", work->name, counts[count], threads);
+        start(&jobs[i], script, i == OURS ? launcher : "mpirun", worker);
+        take_turn(&jobs[i]);
+    }
+    for (size_t round = 0; round < ROUNDS; round++)
+        for (size_t i = 0; i < JOBS; i++)
+            jobs[i].figure[round] = take_turn(&jobs[i]);
+    for (size_t i = 0; i < JOBS; i++)
+        finish(&jobs[i]);
+    printf("| %s | %u | %u |", work->name, counts[count], threads);
+    print_figures(jobs, work->targets[count]);
+}
+
+static const struct work *named(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(works); i++)
+        if (strcmp(works[i].name, name) == 0)
+            return &works[i];
+    fprintf(stderr, "compare: no work is called %s; there are register, put, send and fresh\n", name);
+    exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    REQUIRE(argc >= 3);
+    signal(SIGPIPE, SIG_IGN);
+    setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
+    setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 1);
+
+    printf("| Work | Buffers | Threads | grdma, ns | pincache, ns | Gain | Middle half | Target |\n"
+           "| --- | --- | --- | --- | --- | --- | --- | --- |\n");
+    for (size_t i = 0; i < (argc > 3 ? (size_t)argc - 3 : COUNT_OF(works)); i++) {
+        const struct work *const work = argc > 3 ? named(argv[3 + i]) : &works[i];
+
+        for (size_t count = 0; count < COUNT_OF(counts); count++)
+            for (unsigned threads = 1; threads <= 2; threads++)
+                run(work, count, threads, argv[1], argv[2]);
+    }
+    return 0;
+}

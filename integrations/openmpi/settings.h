@@ -1,0 +1,14 @@
+/* The PINCACHE_* variables, as far as the component needs them. The library reads them too, and checks them. */
+#ifndef OPENMPI_SETTINGS_H
+#define OPENMPI_SETTINGS_H
+
+#include <stdbool.h>
+
+/* mpirun passes OMPI_* to other nodes, and pincache-mpirun has copied each PINCACHE_* there. Copy them back. */
+void settings_adopt(void);
+
+bool settings_limit_regions(void);
+bool settings_want_stats(void);
+bool settings_want_warnings(void);
+
+#endif

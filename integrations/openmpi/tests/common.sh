@@ -1,0 +1,88 @@
+#!/bin/bash
+# What host.sh and guest.sh share. They take the build directory, and run from the top of the source tree.
+#
+# Each prints a line for each test, and the output of those that fail. TEST_ONLY is a pattern for the tests to run.
+set -uo pipefail
+
+build=$(realpath "$1")
+readonly skipped=77
+
+# A copy that any user can run, wherever the build is.
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+chmod 755 "$work"
+cp -a "$build"/{pincache-mpirun,openmpi,libpincache.so*} "$build"/integrations/openmpi/{threads,no_invalidation.so} "$work"
+
+# No job leaves the loopback interface.
+unset "${!PINCACHE_@}" LD_LIBRARY_PATH
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1
+export OMPI_MCA_btl=self FI_SOCKETS_IFACE=lo
+version=$(head -n 1 "$build/integrations/openmpi/version")
+[[ $version == 5.* ]] || export OMPI_MCA_oob_tcp_if_include=lo
+# shellcheck disable=SC2034 # for both
+ofi=(--mca btl 'self,ofi' --mca btl_ofi_mode 2 --mca btl_ofi_progress_mode manual --mca osc rdma)
+
+launcher=("$work/pincache-mpirun")
+job() {
+    timeout 200 "${launcher[@]}" --oversubscribe --bind-to none "$@" >out 2>err
+}
+
+# fails MESSAGE COMMAND...: and says why.
+fails() {
+    local message=$1 status=0
+    shift
+    "$@" || status=$?
+    ((status != 0 && status != 124))
+    grep -q "$message" err
+}
+
+# both_ranks_count NAME: their statistics show some of it.
+both_ranks_count() {
+    grep -Eq "^pincache:.* $1=[1-9].*rank 0," err
+    grep -Eq "^pincache:.* $1=[1-9].*rank 1," err
+}
+
+# Widening a region's rights counts a hit as well as a miss, so only the excess is sure to be reuse.
+both_ranks_hit_more_than_they_miss() {
+    [[ $(awk -F '[ =]' '$2 == "hits" && $3 > $5 && /rank [01],/' err | wc -l) == 2 ]]
+}
+
+# moves OPTION... -- WAY...: the threaded job passes, with hits.
+moves() {
+    local options=()
+    while [[ $1 != -- ]]; do
+        options+=("$1")
+        shift
+    done
+    shift
+    PINCACHE_STATS=1 job "${options[@]}" "$work/threads" "$@"
+    [[ $(grep -c 'every byte was right' out) == "$#" ]]
+    both_ranks_count hits
+}
+
+run_tests() {
+    local name start status failures=0
+    for name in $(compgen -A function test_); do
+        # shellcheck disable=SC2053 # it is a pattern
+        [[ $name == ${TEST_ONLY:-*} ]] || continue
+        mkdir -m 777 "$work/$name"
+        start=$SECONDS
+        (
+            cd "$work/$name" || exit
+            set -eE
+            trap 'echo "failed: $BASH_COMMAND" >trace' ERR
+            "$name"
+        ) </dev/null
+        status=$?
+        case $status in
+        0) echo "ok      $name ($((SECONDS - start)) s)" ;;
+        "$skipped") echo "skipped $name" ;;
+        *)
+            cat "$work/$name"/{out,err,trace} 2>/dev/null
+            echo "FAILED  $name"
+            failures=$((failures + 1))
+            ;;
+        esac
+    done
+    ((failures == 0))
+}

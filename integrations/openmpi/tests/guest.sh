@@ -1,0 +1,58 @@
+#!/bin/bash
+# Usage: softroce-run guest.sh BUILD-DIRECTORY
+#
+# The component on real verbs. Most jobs use the transport in rc/, the only one here that pins memory.
+# shellcheck disable=SC2317 # the tests are called by name
+source integrations/openmpi/tests/common.sh
+
+[[ $version == 5.* ]] || cp -a "$build/integrations/openmpi/rc" "$work"
+rc=(-n 2 --mca mca_base_component_path "$work/rc:SYSTEM_DEFAULT" --mca btl 'self,rc' --mca osc rdma --mca osc_rdma_btls rc)
+export TEST_THREADS=2 TEST_ROUNDS=3 TEST_KIB=256
+# Nothing else makes the device usable by ordinary users: the guest has no udev.
+chmod 666 /dev/infiniband/*
+
+needs_rc() {
+    [[ -d $work/rc ]] || exit "$skipped"
+}
+
+as_ordinary_user() {
+    launcher=(prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups "${launcher[@]}")
+}
+
+test_in_the_guest_threads_send_put_and_get() {
+    needs_rc
+    moves "${rc[@]}" -- send put get
+}
+
+test_in_the_guest_threads_get_wrong_bytes_without_invalidation() {
+    needs_rc
+    fails 'threads: wrong byte' job "${rc[@]}" -x "LD_PRELOAD=$work/no_invalidation.so" "$work/threads" send
+}
+
+test_in_the_guest_an_ordinary_user_with_8_mib() {
+    needs_rc
+    as_ordinary_user
+    TEST_KIB=512 TEST_ROUNDS=2 moves "${rc[@]}" -- crowd send put get
+    both_ranks_count pin_failures
+    both_ranks_count evictions
+}
+
+test_in_the_guest_the_packaged_verbs_transport_as_an_ordinary_user() {
+    as_ordinary_user
+    TEST_KIB=128 TEST_ROUNDS=2 moves -n 2 "${ofi[@]}" --mca btl_ofi_provider_include verbs -- send put get
+}
+
+# Here the limit can be lifted, which the host may not allow.
+test_in_the_guest_regions_merge_where_locked_memory_is_unlimited() {
+    TEST_ONLY='test_regions_merge*' TEST_REQUIRE=unlimited-memlock job -n 1 "$build/integrations/openmpi/test_module"
+    grep -q 'OK . test_regions_merge' out
+}
+
+test_in_the_guest_the_progress_thread_example() {
+    timeout 200 "$build/examples/progress_thread" >out 2>err
+    grep -Eq '^240 writes checked: .* the progress thread unpinned [1-9][0-9]* and slept [1-9]' out
+    # arm64 can watch memory only since Linux 6.10.
+    [[ $(uname -m) != x86_64 ]] || grep -Eq ': [1-9][0-9]* hits' out
+}
+
+run_tests

@@ -1,0 +1,542 @@
+/*
+ * test_module [grdma]: the calls of a module, as a transport makes them. Run it as one rank.
+ *
+ * With "grdma" it runs only the tests of what both caches promise. Passing under plain mpirun shows that they are
+ * right about Open MPI's own.
+ */
+#include "integrations/openmpi/openmpi.h"
+
+#include <mpi.h>
+#include <sys/resource.h>
+
+#include "tests/support/harness.h"
+
+enum {
+    BYPASS = MCA_RCACHE_FLAGS_CACHE_BYPASS,
+    PERSIST = MCA_RCACHE_FLAGS_PERSIST,
+    READ = MCA_RCACHE_ACCESS_REMOTE_READ,
+    WRITE = MCA_RCACHE_ACCESS_LOCAL_WRITE,
+    ANY = MCA_RCACHE_ACCESS_ANY,
+};
+
+typedef mca_rcache_base_module_t module;
+typedef mca_rcache_base_registration_t registration;
+
+/* What a transport makes of a registration. */
+struct key {
+    registration base;
+    uint64_t serial; /* 0 once it is unpinned */
+    uint64_t mark;   /* the first word of its memory when it was pinned */
+};
+
+static struct device {
+    counter pins, unpins, largest;
+    uint64_t room; /* for this many registrations; 0 for any number */
+    int32_t forbidden;
+    bool stuck;
+} device;
+
+static int pin(void *context, void *addr, size_t size, registration *base)
+{
+    struct key *const key = (struct key *)base;
+
+    CHECK(context == &device && base->base == addr && base->bound == base->base + size - 1);
+    if (base->access_flags & device.forbidden)
+        return OPAL_ERR_PERM;
+    if (device.room && get(&device.pins) - get(&device.unpins) == device.room)
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    if (size > get(&device.largest))
+        set(&device.largest, size);
+    key->mark = *(const uint64_t *)addr;
+    key->serial = tally(&device.pins);
+    return OPAL_SUCCESS;
+}
+
+static int unpin(void *context, registration *base)
+{
+    struct key *const key = (struct key *)base;
+
+    CHECK(context == &device && key->serial);
+    if (device.stuck)
+        return OPAL_ERROR;
+    key->serial = 0;
+    tally(&device.unpins);
+    return OPAL_SUCCESS;
+}
+
+/* The name and the resources go at once, as they do in the transports. */
+static module *create(const char *name)
+{
+    mca_rcache_base_resources_t resources = {strdup(name), &device, sizeof(struct key), pin, unpin};
+    module *const cache = mca_rcache_base_module_create("grdma", NULL, &resources);
+
+    explicit_bzero(resources.cache_name, strlen(name));
+    free(resources.cache_name);
+    explicit_bzero(&resources, sizeof(resources));
+    return cache;
+}
+
+static registration *take(module *cache, char *addr, size_t size, uint32_t flags, int32_t access)
+{
+    registration *taken;
+
+    CHECK(cache->rcache_register(cache, addr, size, flags, access, &taken) == OPAL_SUCCESS);
+    CHECK(taken->rcache == cache && (char *)taken->base <= addr && (char *)taken->bound >= addr + size - 1);
+    CHECK((taken->access_flags & access) == access && ((struct key *)taken)->serial);
+    return taken;
+}
+
+static void put(registration *taken)
+{
+    CHECK(taken->rcache->rcache_deregister(taken->rcache, taken) == OPAL_SUCCESS);
+}
+
+/* One transfer. Returns which pin served it, from 1. */
+static uint64_t use(module *cache, char *addr, size_t size, int32_t access)
+{
+    registration *const taken = take(cache, addr, size, 0, access);
+    const uint64_t serial = ((struct key *)taken)->serial;
+
+    put(taken);
+    return serial;
+}
+
+static registration *find(module *cache, char *addr)
+{
+    registration *found;
+
+    assert_int_equal(cache->rcache_find(cache, addr, 1, &found), OPAL_SUCCESS);
+    return found;
+}
+
+enum { PAGES = 64 };
+
+static module *cache;
+static char *memory;
+
+static char *page(size_t number)
+{
+    return memory + number * PAGE;
+}
+
+static void renew(char *addr, size_t length)
+{
+    CHECK(munmap(addr, length) == 0);
+    map_again(addr, length);
+}
+
+/* pincache lets a few dead regions gather. After this, the next register must unpin them. */
+static void unmap_a_mebibyte(void)
+{
+    unmap_pages(map_pages(MIB / PAGE), MIB / PAGE);
+}
+
+static void reopen(void)
+{
+    mca_rcache_base_module_destroy(cache);
+    cache = create("test");
+    assert_non_null(cache);
+}
+
+static int set_up(void **state)
+{
+    device = (struct device){0};
+    memory = map_pages(PAGES);
+    cache = create("test");
+    return cache ? harness_start_deadline(state) : -1;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    mca_rcache_base_module_destroy(cache);
+    unmap_pages(memory, PAGES);
+    opal_leave_pinned = 1;
+    return 0;
+}
+
+TEST(test_a_registration_is_whole_pages_and_is_used_again)
+{
+    registration *const taken = take(cache, page(1) + 7, PAGE, 0, ANY);
+
+    assert_ptr_equal(taken->base, page(1));
+    assert_ptr_equal(taken->bound, page(3) - 1);
+    put(taken);
+    assert_int_equal(use(cache, page(2), 100, READ), 1);
+    assert_int_equal(get(&device.unpins), 0);
+}
+
+TEST(test_the_transport_is_asked_for_the_rights_requested)
+{
+    const int32_t rights[] = {0, WRITE, READ, WRITE | MCA_RCACHE_ACCESS_REMOTE_WRITE,
+                              WRITE | MCA_RCACHE_ACCESS_REMOTE_ATOMIC};
+
+    for (size_t i = 0; i < COUNT_OF(rights); i++) {
+        registration *const taken = take(cache, page(2 * i), PAGE, 0, rights[i]);
+
+        assert_int_equal(taken->access_flags, rights[i]);
+        put(taken);
+    }
+}
+
+TEST(test_ping_pong_ends_with_one_registration_for_both_ways)
+{
+    assert_int_equal(use(cache, memory, PAGE, READ), 1);
+    for (int i = 0; i < 4; i++)
+        assert_int_equal(use(cache, memory, PAGE, i % 2 ? READ : WRITE), 2);
+    unmap_a_mebibyte();
+    use(cache, memory, PAGE, READ);
+    assert_int_equal(get(&device.unpins), 1);
+}
+
+TEST(test_unmapped_memory_is_registered_afresh)
+{
+    use(cache, memory, 4 * PAGE, ANY);
+    renew(memory, 4 * PAGE);
+    assert_int_equal(use(cache, memory, 4 * PAGE, ANY), 2);
+}
+
+TEST(test_invalidating_unpins_nothing_until_the_next_call)
+{
+    use(cache, page(0), PAGE, ANY);
+    use(cache, page(2), PAGE, ANY);
+    assert_int_equal(cache->rcache_invalidate_range(cache, page(0), PAGE), OPAL_SUCCESS);
+    unmap_a_mebibyte();
+    assert_int_equal(get(&device.unpins), 0);
+    assert_int_equal(use(cache, page(2), PAGE, ANY), 2);
+    assert_int_equal(get(&device.unpins), 1);
+}
+
+TEST(test_freed_memory_does_not_stay_pinned)
+{
+    for (uint64_t i = 1; i < 2 * MIB / (16 * PAGE) + 4; i++) {
+        assert_int_equal(use(cache, memory, 16 * PAGE, ANY), i);
+        assert_in_range((i - 1 - get(&device.unpins)) * 16 * PAGE, 0, MIB);
+        renew(memory, 16 * PAGE);
+    }
+}
+
+TEST(test_bypass_neither_uses_nor_fills_the_cache)
+{
+    use(cache, page(0), PAGE, ANY);
+    registration *const first = take(cache, page(0) + 1, 1, BYPASS, ANY);
+    registration *const second = take(cache, page(2), PAGE, BYPASS, ANY);
+
+    assert_int_equal(get(&device.pins), 3);
+    assert_ptr_equal(first->base, page(0));
+    assert_true(first->flags & BYPASS);
+    assert_null(find(cache, page(2)));
+    put(first);
+    put(second);
+    assert_int_equal(get(&device.unpins), 2);
+    assert_int_equal(use(cache, page(0), PAGE, ANY), 1);
+}
+
+TEST(test_persist_registers_anew_and_leaves_the_cache_alone)
+{
+    use(cache, memory, PAGE, ANY);
+    registration *const first = take(cache, memory, PAGE, PERSIST, ANY);
+    registration *const second = take(cache, memory, PAGE, PERSIST, ANY);
+
+    assert_int_equal(get(&device.pins), 3);
+    put(first);
+    put(second);
+    assert_int_equal(get(&device.unpins), 2);
+    assert_int_equal(use(cache, memory, PAGE, ANY), 1);
+}
+
+TEST(test_persist_is_shared_and_goes_with_its_last_user)
+{
+    registration *const persistent = take(cache, memory, 4 * PAGE, PERSIST, ANY);
+
+    assert_ptr_equal(take(cache, page(1), PAGE, 0, READ), persistent);
+    assert_ptr_equal(find(cache, page(1)), persistent);
+    put(persistent);
+    put(persistent);
+    assert_int_equal(get(&device.unpins), 0);
+    put(persistent);
+    assert_int_equal(get(&device.unpins), 1);
+    assert_null(find(cache, page(1)));
+}
+
+TEST(test_find_registers_nothing_and_holds_what_it_finds)
+{
+    assert_null(find(cache, page(1)));
+    registration *const taken = take(cache, memory, 4 * PAGE, 0, READ);
+
+    assert_ptr_equal(find(cache, page(1)), taken);
+    put(taken);
+    assert_false(cache->rcache_evict(cache));
+    put(taken);
+    assert_true(cache->rcache_evict(cache));
+    assert_false(cache->rcache_evict(cache));
+    assert_int_equal(get(&device.pins), 1);
+    assert_int_equal(get(&device.unpins), 1);
+}
+
+TEST(test_a_full_transport_evicts_only_what_is_idle)
+{
+    registration *refused;
+
+    device.room = 2;
+    registration *const held = take(cache, page(0), PAGE, 0, ANY);
+    for (size_t i = 1; i < 9; i++)
+        use(cache, page(2 * i), PAGE, ANY);
+    registration *const last = take(cache, page(40), PAGE, PERSIST, ANY);
+
+    assert_int_equal(cache->rcache_register(cache, page(50), PAGE, 0, ANY, &refused), OPAL_ERR_OUT_OF_RESOURCE);
+    assert_null(refused);
+    assert_int_equal(((struct key *)held)->serial, 1);
+    put(held);
+    put(last);
+}
+
+TEST(test_modules_of_one_name_share_room_but_no_keys)
+{
+    module *const sibling = create("test"), *const stranger = create("other");
+
+    assert_int_equal(use(cache, memory, PAGE, ANY), 1);
+    assert_int_equal(use(sibling, memory, PAGE, ANY), 2);
+    assert_false(stranger->rcache_evict(stranger));
+    device.room = 2;
+    registration *const first = take(cache, page(2), PAGE, 0, ANY), *const second = take(cache, page(4), PAGE, 0, ANY);
+
+    assert_int_equal(get(&device.unpins), 2);
+    put(first);
+    put(second);
+    assert_true(sibling->rcache_evict(sibling));
+    mca_rcache_base_module_destroy(sibling);
+    mca_rcache_base_module_destroy(stranger);
+}
+
+TEST(test_the_transports_error_is_passed_on)
+{
+    registration *refused;
+
+    use(cache, page(2), PAGE, READ);
+    device.forbidden = WRITE;
+    assert_int_equal(cache->rcache_register(cache, memory, PAGE, 0, WRITE, &refused), OPAL_ERR_PERM);
+    assert_int_equal(get(&device.unpins), 0);
+}
+
+TEST(test_without_leave_pinned_memory_is_shared_only_while_in_use)
+{
+    opal_leave_pinned = 0;
+    reopen();
+    registration *const held = take(cache, memory, 4 * PAGE, 0, ANY);
+
+    assert_int_equal(use(cache, page(1), PAGE, ANY), 1);
+    assert_int_equal(use(cache, page(2), PAGE, ANY), 1);
+    put(held);
+    assert_int_equal(get(&device.unpins), 1);
+    assert_int_equal(use(cache, page(1), PAGE, ANY), 2);
+    assert_int_equal(get(&device.unpins), 2);
+}
+
+TEST(test_finalize_unpins_even_what_is_in_use)
+{
+    use(cache, page(0), PAGE, ANY);
+    take(cache, page(2), PAGE, 0, ANY);
+    take(cache, page(4), PAGE, PERSIST, ANY);
+    take(cache, page(6), PAGE, BYPASS, ANY);
+    reopen();
+    assert_int_equal(get(&device.unpins), 4);
+}
+
+TEST(test_memory_may_go_while_it_is_registered)
+{
+    for (uint32_t flags = 0; flags <= PERSIST; flags += PERSIST) {
+        char *const addr = page(flags);
+        registration *const held = take(cache, addr, PAGE, flags, ANY);
+        const uint64_t serial = ((struct key *)held)->serial;
+
+        renew(addr, PAGE);
+        assert_int_equal(use(cache, addr, PAGE, ANY), serial + 1);
+        assert_int_equal(((struct key *)held)->serial, serial);
+        put(held);
+    }
+}
+
+TEST(test_other_flags_reach_the_transport_and_are_never_shared)
+{
+    enum { DEVICE_MEMORY = 8 };
+    const uint32_t flags[] = {MCA_RCACHE_FLAGS_SO_MEM, DEVICE_MEMORY, MCA_RCACHE_FLAGS_RESV0 | PERSIST};
+
+    use(cache, memory, PAGE, ANY);
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        registration *const taken = take(cache, memory, PAGE, flags[i], ANY);
+
+        assert_int_equal(taken->flags, flags[i]);
+        put(taken);
+        assert_int_equal(get(&device.unpins), i + 1);
+    }
+}
+
+TEST(test_cached_rights_that_are_now_refused_are_not_insisted_on)
+{
+    use(cache, memory, PAGE, WRITE);
+    device.forbidden = WRITE;
+    assert_int_equal(use(cache, memory, PAGE, READ), 2);
+}
+
+TEST(test_a_failed_unpin_is_tried_again)
+{
+    device.stuck = true;
+    put(take(cache, memory, PAGE, BYPASS, ANY));
+    device.stuck = false;
+    unmap_a_mebibyte();
+    use(cache, memory, PAGE, ANY);
+    assert_int_equal(get(&device.unpins), 1);
+}
+
+TEST(test_a_range_that_wraps_is_refused_and_an_empty_one_is_a_page)
+{
+    registration *refused;
+
+    assert_int_equal(cache->rcache_register(cache, memory, SIZE_MAX, 0, ANY, &refused), OPAL_ERR_BAD_PARAM);
+    assert_int_equal(cache->rcache_register(cache, NULL, PAGE, 0, ANY, &refused), OPAL_ERR_BAD_PARAM);
+    assert_int_equal(use(cache, memory + 1, 0, ANY), 1);
+    assert_int_equal(get(&device.largest), PAGE);
+}
+
+TEST(test_monitor_off_registers_for_each_use)
+{
+    setenv("PINCACHE_MONITOR", "off", 1);
+    reopen();
+    unsetenv("PINCACHE_MONITOR");
+    for (uint64_t i = 1; i < 4; i++) {
+        assert_int_equal(use(cache, memory, PAGE, ANY), i);
+        assert_int_equal(get(&device.unpins), i);
+    }
+}
+
+TEST(test_the_limit_on_regions_is_the_users)
+{
+    setenv("PINCACHE_MAX_REGIONS", "2", 1);
+    reopen();
+    unsetenv("PINCACHE_MAX_REGIONS");
+    for (size_t i = 0; i < 9; i++) {
+        use(cache, page(2 * i), PAGE, ANY);
+        assert_in_range(get(&device.pins) - get(&device.unpins), 1, 2);
+    }
+}
+
+TEST(test_by_default_there_is_no_limit_on_regions)
+{
+    enum { MANY = 70000 };
+
+    for (size_t i = 0; i < MANY; i++)
+        take(cache, memory, PAGE, BYPASS, ANY);
+    reopen();
+    assert_int_equal(get(&device.unpins), MANY);
+}
+
+/* The largest region after a walk over neighbouring pages under that limit, in pages; 0 if the limit cannot be set. */
+static uint64_t largest_under(rlim_t limit)
+{
+    struct rlimit before;
+
+    getrlimit(RLIMIT_MEMLOCK, &before);
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit > before.rlim_max ? limit : before.rlim_max}))
+        return 0;
+    reopen();
+    setrlimit(RLIMIT_MEMLOCK, &before);
+    for (size_t i = 0; i < 8; i++)
+        use(cache, page(i), PAGE, ANY);
+    return get(&device.largest) / PAGE;
+}
+
+TEST(test_regions_do_not_merge_where_locked_memory_is_limited)
+{
+    assert_int_equal(largest_under(PAGE), 1);
+}
+
+TEST(test_regions_merge_where_locked_memory_is_unlimited)
+{
+    const uint64_t largest = largest_under(RLIM_INFINITY);
+
+    if (!largest)
+        lacks("unlimited-memlock", errno);
+    assert_true(largest > 1);
+}
+
+/* Each thread renews a page of its own and marks it, and all use one more. Another thread deregisters that one. */
+static void churn(struct crew *crew, size_t index)
+{
+    _Atomic(registration *) *const passed = crew->shared;
+    char *const own = page(2 * index + 2);
+
+    for (uint64_t mark = 1; mark < shrunk(3000); mark++) {
+        CHECK(madvise(own, PAGE, MADV_DONTNEED) == 0);
+        memcpy(own, &mark, sizeof(mark));
+        registration *const mine = take(cache, own, PAGE, mark % 5 ? 0 : PERSIST, ANY);
+        registration *const common = take(cache, memory, PAGE, 0, mark % 2 ? READ : WRITE);
+        /* Pairs with itself, as a completion queue would. */
+        registration *const other = atomic_exchange_explicit(passed, common, memory_order_acq_rel);
+
+        CHECK(((struct key *)mine)->mark == mark && (!other || ((struct key *)other)->serial));
+        put(mine);
+        if (other)
+            put(other);
+        if (mark % 7 == 0)
+            cache->rcache_evict(cache);
+    }
+}
+
+TEST(test_threads_never_get_a_stale_key_and_nothing_is_lost)
+{
+    for (opal_leave_pinned = 1; opal_leave_pinned >= 0; opal_leave_pinned--) {
+        _Atomic(registration *) passed = NULL;
+        struct crew crew;
+
+        reopen();
+        crew_start(&crew, 4, churn, &passed);
+        crew_join(&crew);
+        put(atomic_load_explicit(&passed, memory_order_relaxed));
+        while (opal_leave_pinned && cache->rcache_evict(cache))
+            continue;
+        assert_int_equal(get(&device.unpins), get(&device.pins));
+    }
+}
+
+#define WITH_CACHE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest both[] = {
+        WITH_CACHE(test_a_registration_is_whole_pages_and_is_used_again),
+        WITH_CACHE(test_the_transport_is_asked_for_the_rights_requested),
+        WITH_CACHE(test_ping_pong_ends_with_one_registration_for_both_ways),
+        WITH_CACHE(test_unmapped_memory_is_registered_afresh),
+        WITH_CACHE(test_invalidating_unpins_nothing_until_the_next_call),
+        WITH_CACHE(test_freed_memory_does_not_stay_pinned),
+        WITH_CACHE(test_bypass_neither_uses_nor_fills_the_cache),
+        WITH_CACHE(test_persist_registers_anew_and_leaves_the_cache_alone),
+        WITH_CACHE(test_persist_is_shared_and_goes_with_its_last_user),
+        WITH_CACHE(test_find_registers_nothing_and_holds_what_it_finds),
+        WITH_CACHE(test_a_full_transport_evicts_only_what_is_idle),
+        WITH_CACHE(test_modules_of_one_name_share_room_but_no_keys),
+        WITH_CACHE(test_the_transports_error_is_passed_on),
+        WITH_CACHE(test_without_leave_pinned_memory_is_shared_only_while_in_use),
+    };
+    const struct CMUnitTest ours[] = {
+        WITH_CACHE(test_finalize_unpins_even_what_is_in_use),
+        WITH_CACHE(test_memory_may_go_while_it_is_registered),
+        WITH_CACHE(test_other_flags_reach_the_transport_and_are_never_shared),
+        WITH_CACHE(test_cached_rights_that_are_now_refused_are_not_insisted_on),
+        WITH_CACHE(test_a_failed_unpin_is_tried_again),
+        WITH_CACHE(test_a_range_that_wraps_is_refused_and_an_empty_one_is_a_page),
+        WITH_CACHE(test_monitor_off_registers_for_each_use),
+        WITH_CACHE(test_the_limit_on_regions_is_the_users),
+        WITH_CACHE(test_by_default_there_is_no_limit_on_regions),
+        WITH_CACHE(test_regions_do_not_merge_where_locked_memory_is_limited),
+        WITH_CACHE(test_regions_merge_where_locked_memory_is_unlimited),
+        WITH_CACHE(test_threads_never_get_a_stale_key_and_nothing_is_lost),
+    };
+    int provided;
+
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    const int failed = RUN_TESTS(both) + (argc > 1 ? 0 : RUN_TESTS(ours));
+    MPI_Finalize();
+    return failed != 0;
+}
