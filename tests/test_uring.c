@@ -1,5 +1,6 @@
 /* The io_uring backend, on the real kernel. */
 #include <liburing.h>
+#include <pincache/pool.h>
 #include <pincache/uring.h>
 #include <sys/resource.h>
 
@@ -183,6 +184,32 @@ TEST(test_the_memlock_limit_is_reported_and_room_is_reused)
     in_child(pin_under_a_low_limit, NULL);
 }
 
+static void *compact_as_a_stranger(void *pool)
+{
+    CHECK(pincache_pool_compact(pool) == -EIO);
+    return NULL;
+}
+
+TEST(test_only_the_issuer_can_give_back_the_segments_of_a_pool)
+{
+    struct pincache *const cache = open_ring(IORING_SETUP_SINGLE_ISSUER, PINCACHE_MONITOR_HOST);
+    const struct pincache_pool_config config = {.struct_size = sizeof(config), .segment_size = 4 * PAGE};
+    const struct pincache_region *region;
+    struct pincache_pool *pool;
+    void *block;
+
+    assert_int_equal(pincache_pool_create(cache, &config, &pool), 0);
+    assert_int_equal(pincache_pool_alloc(pool, 100, 0, &block, &region), 0);
+    assert_int_equal(read_fixed(pincache_uring_index(region), block, 100, 'p'), 100);
+    assert_true(is_filled(block, 100, 'p'));
+    assert_int_equal(pincache_pool_free(pool, block), 0);
+    join(spawn(compact_as_a_stranger, pool));
+    assert_int_equal(pincache_pool_compact(pool), 1);
+    assert_int_equal(stats_of(cache).regions, 0);
+    pincache_pool_destroy(pool);
+    close_ring(cache);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -194,6 +221,7 @@ int main(void)
         ENTRY(test_the_kernels_refusals_are_passed_on),
         ENTRY(test_a_full_table_is_eagain_until_an_entry_is_free),
         ENTRY(test_the_memlock_limit_is_reported_and_room_is_reused),
+        ENTRY(test_only_the_issuer_can_give_back_the_segments_of_a_pool),
     };
 
     return RUN_TESTS(tests);

@@ -119,6 +119,7 @@ struct pincache_stats {
     uint64_t invalidations;        /* regions killed by invalidate, the monitor or another tag */
     uint64_t pins, unpins;         /* backend calls that succeeded */
     uint64_t pin_failures, unpin_failures;
+    uint64_t hooks; /* 1 if libpincache-hooks is in force, so that hits under KERNEL need no system call; else 0 */
 };
 
 /**
@@ -163,7 +164,7 @@ int pincache_acquire(struct pincache *cache, const void *addr, size_t length, un
 /**
  * Lease a cached region that covers [addr, addr + length) with the rights in @flags.
  *
- * Never blocks and never calls the backend. Under the kernel monitor it also fails while an unmap is being reported.
+ * Never blocks and never calls the backend. Under the kernel monitor it may also fail while an unmap is reported.
  *
  * Return: 0, -ENOENT if no such region is cached, or -EINVAL.
  */
