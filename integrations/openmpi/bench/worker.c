@@ -73,18 +73,11 @@ static bool do_register(const struct worker *worker, char *buffer, bool go_on)
     return go_on;
 }
 
-/* Returns the tag. In MPI_Wait, a thread that is woken spins until its waker runs again, which on one CPU takes long.
- */
-static int complete(MPI_Request *request)
+/* Before MPI_Wait: there a woken thread spins until its waker runs again, which on one CPU takes a time slice. */
+static void poll_until_done(MPI_Request request)
 {
-    MPI_Status status;
-    int done;
-
-    do
-        MPI_Request_get_status(*request, &done, MPI_STATUS_IGNORE);
-    while (!done);
-    MPI_Wait(request, &status);
-    return status.MPI_TAG;
+    for (int done = 0; !done;)
+        MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE);
 }
 
 static void send_to_peer(const struct worker *worker, const char *buffer, int tag)
@@ -92,20 +85,23 @@ static void send_to_peer(const struct worker *worker, const char *buffer, int ta
     MPI_Request request;
 
     MPI_Isend(buffer, LENGTH, MPI_BYTE, 1 - rank, tag, worker->pair, &request);
-    complete(&request);
+    poll_until_done(request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
 static bool do_send(const struct worker *worker, char *buffer, bool go_on)
 {
     MPI_Request request;
+    MPI_Status status;
 
     if (rank == 0)
         send_to_peer(worker, buffer, go_on ? GO_ON : ENOUGH);
     MPI_Irecv(buffer, LENGTH, MPI_BYTE, 1 - rank, MPI_ANY_TAG, worker->pair, &request);
-    const int tag = complete(&request);
+    poll_until_done(request);
+    MPI_Wait(&request, &status);
     if (rank == 1)
-        send_to_peer(worker, buffer, tag);
-    return tag == GO_ON;
+        send_to_peer(worker, buffer, status.MPI_TAG);
+    return status.MPI_TAG == GO_ON;
 }
 
 static bool do_fresh(const struct worker *worker, char *buffer, bool go_on)
