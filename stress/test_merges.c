@@ -69,6 +69,30 @@ TEST(test_a_merge_that_is_invalidated_after_it_was_published_never_goes_live)
     invalidate_during_a_merge_at("before-live");
 }
 
+static void merge_far_away(void)
+{
+    next_page += 100;
+    use(recorder, fake_page(next_page++), PAGE, 0);
+    merge_next_page();
+}
+
+TEST(test_merges_elsewhere_cannot_keep_an_invalidation_walking)
+{
+    begin_with_page_0();
+    /* The lease keeps the absorbed donor in the tree, where it ends up alone. */
+    struct pincache_lease *const lease = lease_on(recorder, fake_page(0), PAGE, 0);
+    merge_next_page();
+    assert_int_equal(pincache_flush(recorder->cache), 0);
+
+    for (unsigned walks = 0; walks < 4; walks++)
+        script_at("before-kill", merge_far_away);
+    invalidate_page_0();
+    const bool stopped_walking = script_cancel();
+    CHECK(stopped_walking);
+    pincache_release(lease);
+    recorder_close(recorder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -76,6 +100,7 @@ int main(void)
         ENTRY(test_invalidation_follows_its_pages_through_two_merges),
         ENTRY(test_a_merge_sees_that_its_donor_died_before_it_was_published),
         ENTRY(test_a_merge_that_is_invalidated_after_it_was_published_never_goes_live),
+        ENTRY(test_merges_elsewhere_cannot_keep_an_invalidation_walking),
     };
 
     return RUN_TESTS(tests);
