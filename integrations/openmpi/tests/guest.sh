@@ -8,6 +8,8 @@ source integrations/openmpi/tests/common.sh
 [[ $version == 5.* ]] || cp -a "$build/integrations/openmpi/rc" "$work"
 rc=(-n 2 --mca mca_base_component_path "$work/rc:SYSTEM_DEFAULT" --mca btl 'self,rc' --mca osc rdma --mca osc_rdma_btls rc)
 export TEST_THREADS=2 TEST_ROUNDS=3 TEST_KIB=256
+# Under emulation it takes seconds to look for hardware that is not there.
+export HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linuxio,-x86 FI_VERBS_USE_DMABUF=0
 # Nothing else makes the device usable by ordinary users: the guest has no udev.
 chmod 666 /dev/infiniband/*
 
