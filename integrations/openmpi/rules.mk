@@ -67,9 +67,7 @@ test-openmpi: test-openmpi-host test-openmpi-guest ## test the component and the
 test-openmpi-host: $(MPI_TESTS) $(LIBRARIES) ## run only those of them that need no guest
 	@integrations/openmpi/tests/host.sh $(B)
 
-# The guest's transport is written for 4.1, and the version is known only after setup.
-test-openmpi-guest: $(MPI_TESTS) examples
-	@grep -q '^5\.' $(MPI_BUILD)/version || $(MAKE) --no-print-directory --silent $(MPI_BUILD)/rc/mca_btl_rc.so
+test-openmpi-guest: $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so examples
 	@scripts/softroce-run integrations/openmpi/tests/guest.sh $(B)
 
 $(MPI_BUILD)/threads: $(B)/obj/integrations/openmpi/tests/threads.o

@@ -5,7 +5,6 @@
 set -uo pipefail
 
 build=$(realpath "$1")
-readonly skipped=77
 
 # A copy that any user can run, wherever the build is.
 work=$(mktemp -d)
@@ -73,16 +72,15 @@ run_tests() {
             trap 'echo "failed: $BASH_COMMAND" >trace' ERR
             "$name"
         ) </dev/null
+        # Not "if (...)", inside which set -e would do nothing.
         status=$?
-        case $status in
-        0) echo "ok      $name ($((SECONDS - start)) s)" ;;
-        "$skipped") echo "skipped $name" ;;
-        *)
+        if ((status == 0)); then
+            echo "ok      $name ($((SECONDS - start)) s)"
+        else
             cat "$work/$name"/{out,err,trace} 2>/dev/null
             echo "FAILED  $name"
             failures=$((failures + 1))
-            ;;
-        esac
+        fi
     done
     ((failures == 0))
 }

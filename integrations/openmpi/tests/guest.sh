@@ -5,34 +5,28 @@
 # shellcheck disable=SC2317 # the tests are called by name
 source integrations/openmpi/tests/common.sh
 
-[[ $version == 5.* ]] || cp -a "$build/integrations/openmpi/rc" "$work"
-rc=(-n 2 --mca mca_base_component_path "$work/rc:SYSTEM_DEFAULT" --mca btl 'self,rc' --mca osc rdma --mca osc_rdma_btls rc)
+cp -a "$build/integrations/openmpi/rc" "$work"
+rc=(-n 2 --mca btl 'self,rc' --mca osc rdma --mca osc_rdma_btls rc)
+export OMPI_MCA_mca_base_component_path=$work/rc:SYSTEM_DEFAULT
 export TEST_THREADS=2 TEST_ROUNDS=3 TEST_KIB=256
 # Under emulation it takes seconds to look for hardware that is not there.
 export HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linuxio,-x86 FI_VERBS_USE_DMABUF=0
 # Nothing else makes the device usable by ordinary users: the guest has no udev.
 chmod 666 /dev/infiniband/*
 
-needs_rc() {
-    [[ -d $work/rc ]] || exit "$skipped"
-}
-
 as_ordinary_user() {
     launcher=(prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups "${launcher[@]}")
 }
 
 test_in_the_guest_threads_send_put_and_get() {
-    needs_rc
     moves "${rc[@]}" -- send put get
 }
 
 test_in_the_guest_threads_get_wrong_bytes_without_invalidation() {
-    needs_rc
     fails 'threads: wrong byte' job "${rc[@]}" -x "LD_PRELOAD=$work/no_invalidation.so" "$work/threads" send
 }
 
 test_in_the_guest_an_ordinary_user_with_8_mib() {
-    needs_rc
     as_ordinary_user
     TEST_KIB=512 TEST_ROUNDS=2 moves "${rc[@]}" -- crowd send put get
     both_ranks_count pin_failures

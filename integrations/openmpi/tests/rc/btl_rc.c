@@ -1,5 +1,5 @@
 /*
- * A transport for Open MPI 4.1 that moves data by real RDMA between two ranks of one machine. Only tests use it.
+ * A transport for Open MPI that moves data by real RDMA between two ranks of one machine. Only tests use it.
  *
  * None of the packaged ones does that on Soft-RoCE: openib cannot connect over Ethernet, and ofi takes only providers
  * that copy by address, where a stale key does no harm. This one registers with ibv_reg_mr, through whichever grdma is
@@ -8,8 +8,15 @@
 #include "integrations/openmpi/openmpi.h"
 
 #include <opal/mca/btl/btl.h>
-#include <opal/mca/pmix/pmix.h>
 #include <opal/util/proc.h>
+#if OPAL_MAJOR_VERSION == 4
+#include <opal/mca/pmix/pmix.h>
+#define EVERYWHERE OPAL_PMIX_GLOBAL
+#define COMPLETES_REMOTELY 0
+#else
+#define EVERYWHERE PMIX_GLOBAL
+#define COMPLETES_REMOTELY MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+#endif
 
 #include "link.h"
 
@@ -219,10 +226,16 @@ static void deliver(const struct ibv_wc *arrival)
 {
     const mca_btl_active_message_callback_t *const handler = &mca_btl_base_active_message_trigger[arrival->imm_data];
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)arrival->wr_id, .seg_len = arrival->byte_len};
-    mca_btl_base_descriptor_t descriptor = {.des_segments = &segment, .des_segment_count = 1};
+    endpoint *const peer = &peers[(arrival->wr_id - (uintptr_t)peers) / sizeof(peers[0])];
+    const mca_btl_base_tag_t tag = (mca_btl_base_tag_t)arrival->imm_data;
 
-    handler->cbfunc(&module, (mca_btl_base_tag_t)arrival->imm_data, &descriptor, handler->cbdata);
-    link_expect(&peers[(arrival->wr_id - (uintptr_t)peers) / sizeof(peers[0])].link, segment.seg_addr.pval);
+#if OPAL_MAJOR_VERSION == 4
+    handler->cbfunc(&module, tag, &(mca_btl_base_descriptor_t){.des_segments = &segment, .des_segment_count = 1},
+                    handler->cbdata);
+#else
+    handler->cbfunc(&module, &(mca_btl_base_receive_descriptor_t){peer, &segment, 1, tag, handler->cbdata});
+#endif
+    link_expect(&peer->link, segment.seg_addr.pval);
 }
 
 static void finish(struct operation *operation)
@@ -310,7 +323,7 @@ static mca_btl_base_module_t **initialize(int *count, bool progress_threads, boo
         link_open(&peers[i].link, &device, cq);
         numbers[i] = peers[i].link.qp->qp_num;
     }
-    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, &mca_btl_rc_component.btl_version, numbers, sizeof(numbers));
+    OPAL_MODEX_SEND(result, EVERYWHERE, &mca_btl_rc_component.btl_version, numbers, sizeof(numbers));
     MUST(result == OPAL_SUCCESS);
     modules[0] = &module;
     *count = 1;
@@ -324,7 +337,8 @@ static mca_btl_base_module_t module = {
     .btl_max_send_size = PACKET_SIZE,
     .btl_rdma_pipeline_frag_size = ANY_LENGTH,
     .btl_exclusivity = MCA_BTL_EXCLUSIVITY_DEFAULT,
-    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_BTL_FLAGS_SINGLE_ADD_PROCS,
+    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_BTL_FLAGS_SINGLE_ADD_PROCS |
+                 COMPLETES_REMOTELY,
     .btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_CSWAP,
     .btl_registration_handle_size = sizeof(keys),
     .btl_get_limit = ANY_LENGTH,
