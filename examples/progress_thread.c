@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,7 @@ struct runtime {
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
     int stop_fd;
+    _Atomic unsigned posted;
     unsigned unpinned, sleeps; /* the progress thread's */
     struct worker workers[WORKERS];
 };
@@ -81,7 +83,8 @@ static void post_write(const struct worker *worker, const char *from, struct key
                                             .opcode = IBV_WR_RDMA_WRITE,
                                             .wr.rdma = {(uintptr_t)to.addr, to.key}};
 
-    /* Once it is posted, the lease is the progress thread's. */
+    /* Pairs with complete_writes(). The device orders this hand-over too, but C and ThreadSanitizer do not know. */
+    atomic_fetch_add_explicit(&worker->runtime->posted, 1, memory_order_release);
     must(ibv_post_send(worker->qp, &request, &refused), "post a write");
 }
 
@@ -122,6 +125,8 @@ static bool complete_writes(struct runtime *runtime)
     const int count = ibv_poll_cq(runtime->cq, COPIES, completions);
 
     must(count < 0 ? EIO : 0, "poll the completion queue");
+    /* Pairs with post_write(): a worker's last look at its region comes before the release. */
+    (void)atomic_load_explicit(&runtime->posted, memory_order_acquire);
     for (int i = 0; i < count; i++) {
         /* A write that failed has its wr_id too, and its lease must end like any other. */
         pincache_release((struct pincache_lease *)(uintptr_t)completions[i].wr_id);
@@ -242,9 +247,9 @@ int main(void)
     pthread_join(progress, NULL);
 
     must(-pincache_get_stats(runtime.cache, &stats), "read the statistics");
-    printf("%d writes checked: %llu hits, %llu registrations; the progress thread unpinned %u and slept %u times\n",
-           WORKERS * MESSAGES * COPIES, (unsigned long long)stats.hits, (unsigned long long)stats.pins,
-           runtime.unpinned, runtime.sleeps);
+    printf("%u writes checked: %llu hits, %llu registrations; the progress thread unpinned %u and slept %u times\n",
+           atomic_load_explicit(&runtime.posted, memory_order_relaxed), (unsigned long long)stats.hits,
+           (unsigned long long)stats.pins, runtime.unpinned, runtime.sleeps);
     close_runtime(&runtime);
     return 0;
 }

@@ -74,7 +74,13 @@ int registrations_open(struct transport *transport, const char *name, struct pin
 {
     /* No limit comes from RLIMIT_MEMLOCK, as some transports lock nothing. The others say when they are full. */
     const struct pincache_backend backend = {
-        .struct_size = sizeof(backend), .name = name, .context = transport, .pin = pin, .unpin = unpin};
+        .struct_size = sizeof(backend),
+        .name = name,
+        .context = transport,
+        .pin = pin,
+        .unpin = unpin,
+        .flags = PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS,
+    };
     const struct pincache_config config = {
         .struct_size = sizeof(config),
         .backend = &backend,
