@@ -215,6 +215,14 @@ static void populate(const struct worker *worker, size_t buffers)
         picks[i] = memory + random_below(buffers) * stride;
 }
 
+static int number_in(const char *variable)
+{
+    const char *const text = getenv(variable);
+
+    REQUIRE(text);
+    return atoi(text);
+}
+
 int main(int argc, char **argv)
 {
     struct worker workers[MAX_THREADS] = {0};
@@ -224,13 +232,15 @@ int main(int argc, char **argv)
     const size_t buffers = strtoul(argv[3], NULL, 10);
     threads = strtoul(argv[4], NULL, 10);
     REQUIRE(buffers > 0 && threads > 0 && threads <= MAX_THREADS);
+    /* Before MPI_Init, as mpirun's binding would be, so that the libraries' threads stay on their rank's CPU. */
+    rank = number_in("OMPI_COMM_WORLD_RANK");
+    ranks = number_in("OMPI_COMM_WORLD_SIZE");
+    REQUIRE(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
+    take_cpu(0);
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    REQUIRE(provided == MPI_THREAD_MULTIPLE && sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
+    REQUIRE(provided == MPI_THREAD_MULTIPLE);
     REQUIRE(!dlopen("libpincache.so.0", RTLD_NOW | RTLD_NOLOAD) == !strcmp(argv[1], "grdma"));
 
-    take_cpu(0);
     choose(argv[2]);
     for (size_t i = 0; i < threads; i++) {
         workers[i] = (struct worker){.index = i, .position = i * PICKS / MAX_THREADS};
