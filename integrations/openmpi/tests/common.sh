@@ -5,6 +5,10 @@
 set -uo pipefail
 
 build=$(realpath "$1")
+if [[ $build == */thread || $build == */address ]]; then
+    echo "$0: Open MPI's own programs cannot load a component that has a sanitizer; leave out SANITIZE" >&2
+    exit 2
+fi
 
 # A copy that any user can run, wherever the build is.
 work=$(mktemp -d)
