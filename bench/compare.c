@@ -36,12 +36,14 @@ struct worker {
 
 static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
 {
-    char path[4096];
+    char path[4096], hooks[4096];
     char *const argv[] = {path, (char *)peers[peer].variant, (char *)workload->name, NULL};
     posix_spawn_file_actions_t actions;
     int in[2], out[2];
 
     snprintf(path, sizeof(path), "%s/peer_%s", directory, peers[peer].binary);
+    snprintf(hooks, sizeof(hooks), "%s/../libpincache-hooks.so", directory);
+    setenv("LD_PRELOAD", peer == OURS && is_hooked(workload) ? hooks : "", 1);
     REQUIRE(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0);
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, in[0], STDIN_FILENO);
@@ -76,7 +78,7 @@ static void stop(const struct worker *worker)
 
 static void print_ratio(const struct worker *peer, const struct worker *ours, double target)
 {
-    if (!peer->present) {
+    if (!peer->present || !ours->present) {
         printf(" |");
         return;
     }

@@ -1,4 +1,8 @@
-/* What the kernel monitor costs: on a hit, in hit rate beside unmaps, and on the calls that it watches. */
+/*
+ * What the kernel monitor costs: on a hit, in hit rate beside unmaps, and on the calls that it watches.
+ *
+ * With libpincache-hooks preloaded it gives the hit rates alone.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -14,6 +18,7 @@
 
 #define SIZE (64 * KIB)
 #define HIT_TARGET 1.2
+#define HOOKED_RATE_TARGET 0.99
 
 enum { HITS = 50000, USES = 100, CALLS = 200, MAPPINGS = 10000 };
 
@@ -206,9 +211,12 @@ static void report_hit_rate(useconds_t pause)
     }
     atomic_store_explicit(&unmapper.stop, true, memory_order_relaxed);
     pthread_join(thread, NULL);
-    printf("| %.0f | %.1f%% | %.1f%% | %.1f |\n", (double)unmapper.unmaps * 1e9 / (now_ns() - start),
-           100 * lookups_hit / requests, 100 * (1 - (double)(stats_of(kernel).uncached - uncached) / requests),
-           acquiring / requests / 1e3);
+
+    const double lookups = lookups_hit / requests,
+                 acquires = 1 - (double)(stats_of(kernel).uncached - uncached) / requests;
+    const bool missed = stats_of(kernel).hooks && (lookups <= HOOKED_RATE_TARGET || acquires <= HOOKED_RATE_TARGET);
+    printf("| %.0f | %.1f%% | %.1f%%%s | %.1f |\n", (double)unmapper.unmaps * 1e9 / (now_ns() - start), 100 * lookups,
+           100 * acquires, missed ? " (above 99%, MISSED)" : "", acquiring / requests / 1e3);
 }
 
 /* The median of one call, in microseconds, on a region that @cache holds. */
@@ -252,14 +260,20 @@ int main(void)
     buffer = map(NULL);
     touch(kernel, buffer);
     touch(host, buffer);
-    report_hits();
-    report_slow_paths();
+    const bool hooked = stats_of(kernel).hooks;
+    if (!hooked) {
+        report_hits();
+        report_slow_paths();
+    }
 
-    printf("| Another thread's unmaps a second | lookups that hit | acquires that hit | mean acquire, µs |\n");
+    printf("| Another thread's unmaps a second%s | lookups that hit | acquires that hit | mean acquire, µs |\n",
+           hooked ? ", with hooks" : "");
     printf("| --- | --- | --- | --- |\n");
     report_hit_rate(1000);
     report_hit_rate(100);
     report_hit_rate(0);
+    if (hooked)
+        return 0;
 
     printf("\n| Microseconds | unwatched | watched | added |\n| --- | --- | --- | --- |\n");
     report_call("munmap", false);

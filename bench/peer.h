@@ -2,7 +2,7 @@
  * What worker.c needs from a peer. Each peer is a binary of its own, as their memory hooks disturb each other.
  *
  * A peer's file defines peer_get() and peer_put() and then includes loops.h, so that the timed loops call its library
- * directly. No backend touches the memory, so the addresses are only numbers.
+ * directly. No backend touches the memory, so most workloads use mere numbers as addresses.
  */
 #ifndef BENCH_PEER_H
 #define BENCH_PEER_H

@@ -1,4 +1,4 @@
-/* pincache, through its shared library, with the HOST monitor. */
+/* pincache, through its shared library, with the HOST monitor unless the workload is hooked. */
 #include <pincache/tree.h>
 
 #include "null_backend.h"
@@ -15,10 +15,18 @@ static int pin(void *context, struct pincache_region *region)
 bool peer_open(const char *variant, const struct workload *workload)
 {
     const size_t room = room_of(workload) ? room_of(workload) : AMPLE_REGIONS;
+    const enum pincache_monitor monitor = is_hooked(workload) ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_HOST;
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
 
     (void)variant;
-    REQUIRE((is_tree_work(workload) ? pincache_tree_create(NULL, NULL, &tree)
-                                    : null_open_with(pin, PINCACHE_MONITOR_HOST, room, &cache)) == 0);
+    if (is_tree_work(workload)) {
+        REQUIRE(pincache_tree_create(NULL, NULL, &tree) == 0);
+        return true;
+    }
+    REQUIRE(null_open_with(pin, monitor, room, &cache) == 0 && pincache_get_stats(cache, &stats) == 0);
+    if (stats.monitor == PINCACHE_MONITOR_OFF)
+        return false;
+    REQUIRE(stats.hooks == is_hooked(workload));
     return true;
 }
 

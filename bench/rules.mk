@@ -10,9 +10,9 @@ PACKAGES_bench-build += $(PEER_PACKAGES)
 bench: bench-build ## compare speed and memory with UCX, Open MPI and a mutex (ONLY= names workloads)
 	@echo "UCX $$(sed -n 's/^Version: //p' $(UCX_DIR)/version), Open MPI $$(pkg-config --modversion ompi)"; echo
 	@$(BENCH)/compare $(BENCH) $(ONLY)
-	@$(if $(ONLY),,echo; $(BENCH)/monitor)
+	@$(if $(ONLY),,echo; $(BENCH)/monitor && echo && LD_PRELOAD=$(B)/libpincache-hooks.so $(BENCH)/monitor)
 
-bench-build: $(BENCH_PROGRAMS)
+bench-build: $(BENCH_PROGRAMS) hooks
 
 $(UCX_DIR)/version: | $(filter setup,$(MAKECMDGOALS))
 	scripts/find-ucx $(UCX_DIR) $(UCX_PREFIX)

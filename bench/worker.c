@@ -70,7 +70,8 @@ static void plan(void)
     buffers = malloc(count * sizeof(*buffers));
     order = malloc(order_length * sizeof(*order));
     REQUIRE(buffers && order);
-    buffers[0] = BASE;
+    buffers[0] = is_hooked(workload) ? (uintptr_t)aligned_alloc(4 * KIB, count * workload->stride) : BASE;
+    REQUIRE(buffers[0]);
     for (size_t i = 1; i < count; i++)
         buffers[i] =
             buffers[i - 1] + (workload->stride ? workload->stride : workload->size + (1 + random_below(200)) * 4 * KIB);
@@ -135,12 +136,27 @@ static double run_trace(void)
     return (double)bytes_pinned / (double)(workload->tally == MIB_PINNED ? MIB : misses * length);
 }
 
+static inline void allocate_and_free(void)
+{
+    void *volatile const block = malloc(64);
+
+    free(block);
+}
+
 static void run_step(const uintptr_t *addrs)
 {
     if (workload->work == TREE_FIND) {
         peer_tree_find(addrs, STEP, length);
     } else if (workload->work == HIT_WINDOW) {
         peer_touch_window(addrs, STEP, length);
+    } else if (workload->work == MALLOC) {
+        for (size_t i = 0; i < STEP; i++)
+            allocate_and_free();
+    } else if (workload->work == HIT_MALLOC) {
+        for (size_t i = 0; i < STEP; i++) {
+            allocate_and_free();
+            peer_touch(&addrs[i], 1, length);
+        }
     } else if (workload->work == TREE_UPDATE) {
         for (size_t i = 0; i < STEP; i++) {
             peer_tree_insert(addrs[i], length);

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -15,6 +16,8 @@ enum work {
     HIT_WINDOW,  /* the same as HIT, but with 32 leases out at a time */
     HIT_SHARED,  /* two threads at once; wall time over both threads' hits */
     HIT_STALLED, /* the slowest hit during each of another thread's registrations, which take 1 ms */
+    HIT_MALLOC,  /* the same as HIT, with a small malloc and free between hits */
+    MALLOC,      /* those two alone */
     MISS,        /* acquire, release and invalidate a buffer between the cached ones, touching neither */
     MISS_CPU,    /* the same, in CPU time of all threads */
     EVICT,       /* acquire and release the buffers in turn, with room for a sixteenth of them */
@@ -58,6 +61,11 @@ static const struct workload workloads[] = {
     {"window", "hit among 1k, 32 leases out", HIT_WINDOW, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"shared", "two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 20, 0, 0},
     {"stalled", "slowest hit beside a 1 ms registration", HIT_STALLED, 1, 4 * KIB, 8 * KIB, 100, 0, 0},
+    {"hooks-one", "KERNEL with hooks: hit, one buffer", HIT, 1, 4 * KIB, 8 * KIB, 1.5, 0, 0},
+    {"hooks-1k", "the same among 1k", HIT, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"hooks-shared", "the same, two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 15, 0, 0},
+    {"hooks-between", "the same, malloc and free between hits", HIT_MALLOC, 1, 64 * KIB, 64 * KIB, 1, 0, 0},
+    {"hooks-malloc", "malloc and free alone, wrapped only by us", MALLOC, 1, 4 * KIB, 8 * KIB, 0.87, 0, 0},
     {"miss", "miss, release and invalidate", MISS, 0, 4 * KIB, 8 * KIB, 0.4, 0, 0},
     {"miss-1k", "the same among 1k", MISS, 1000, 4 * KIB, 16 * KIB, 0.4, 0, 0},
     {"miss-cpu", "the same among 1k, CPU time of all threads", MISS_CPU, 1000, 4 * KIB, 16 * KIB, 0, 0, 0},
@@ -85,6 +93,12 @@ enum { WORKLOADS = sizeof(workloads) / sizeof(workloads[0]) };
 static inline bool is_tree_work(const struct workload *workload)
 {
     return workload->work == TREE_FIND || workload->work == TREE_UPDATE;
+}
+
+/* These run on memory from malloc, under the kernel monitor, with libpincache-hooks preloaded. */
+static inline bool is_hooked(const struct workload *workload)
+{
+    return strncmp(workload->name, "hooks-", 6) == 0;
 }
 
 /* How many regions fit, or 0 if all do. */

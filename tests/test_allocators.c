@@ -37,6 +37,13 @@ struct pinned {
     char *sample[SAMPLES];
 };
 
+static void unpin(struct pinned *pinned)
+{
+    close(pinned->pipe[0]);
+    close(pinned->pipe[1]);
+    free(pinned);
+}
+
 static int pin_into_a_pipe(struct recorder *recorder, struct registration *registration)
 {
     const struct pincache_region *const region = &registration->region;
@@ -53,9 +60,13 @@ static int pin_into_a_pipe(struct recorder *recorder, struct registration *regis
         char *const word = (char *)region->addr + (2 * pinned->count + 1) * words / 2 / SAMPLES * sizeof(uint64_t);
 
         /* As a device's pin for writing does: the shared page of zeros would not follow a later store. */
-        CHECK(madvise((char *)((uintptr_t)word & -PAGE), PAGE, MADV_POPULATE_WRITE) == 0);
-        CHECK(syscall(SYS_vmsplice, pinned->pipe[1], &(struct iovec){word, sizeof(uint64_t)}, 1L, 0L) ==
-              sizeof(uint64_t));
+        if (madvise((char *)((uintptr_t)word & -PAGE), PAGE, MADV_POPULATE_WRITE) ||
+            syscall(SYS_vmsplice, pinned->pipe[1], &(struct iovec){word, sizeof(uint64_t)}, 1L, 0L) !=
+                sizeof(uint64_t)) {
+            /* Only the pages that a merge added may be gone. If these were the caller's, its acquire fails. */
+            unpin(pinned);
+            return -EFAULT;
+        }
         pinned->sample[pinned->count] = word;
     }
     registration->note = (uintptr_t)pinned;
@@ -64,12 +75,8 @@ static int pin_into_a_pipe(struct recorder *recorder, struct registration *regis
 
 static int close_the_pipe(struct recorder *recorder, const struct registration *registration)
 {
-    struct pinned *const pinned = (struct pinned *)registration->note;
-
     (void)recorder;
-    close(pinned->pipe[0]);
-    close(pinned->pipe[1]);
-    free(pinned);
+    unpin((struct pinned *)registration->note);
     return 0;
 }
 
@@ -111,13 +118,10 @@ static void compare(struct user *user, const struct pinned *pinned, const char *
 static void transfer(struct user *user, char *block, size_t size)
 {
     struct pincache_lease *lease;
-    int error;
 
     CHECK(block);
     /* Descriptors are this backend's quota. */
-    while ((error = pincache_acquire(user->recorder->cache, block, size, PINCACHE_LOCAL_WRITE, &lease)) == -ENOMEM)
-        CHECK(pincache_flush(user->recorder->cache) == 0);
-    CHECK(error == 0);
+    CHECK(pincache_acquire(user->recorder->cache, block, size, PINCACHE_LOCAL_WRITE, &lease) == 0);
     compare(user, (const struct pinned *)registration_of(lease)->note, block, size);
     pincache_release(lease);
 }

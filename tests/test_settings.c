@@ -189,7 +189,7 @@ TEST(test_dump_shows_a_copy_of_the_name_and_the_regions)
     memset(&recorder->backend, 0, sizeof(recorder->backend));
     use(recorder, (char *)0x10000, 0x10000, PINCACHE_REMOTE_READ | PINCACHE_STABLE);
     assert_int_equal(pincache_dump(recorder->cache, out), 0);
-    assert_non_null(strstr(text, " regions=1 pinned_bytes=65536 monitor=host backend=original\n"));
+    assert_non_null(strstr(text, " regions=1 pinned_bytes=65536 hooks=0 monitor=host backend=original\n"));
     assert_non_null(strstr(text, "[0x10000, 0x1ffff] live stable access 0x4"));
     assert_int_equal(pincache_dump(recorder->cache, full), -EIO);
     fclose(out);

@@ -36,14 +36,27 @@ static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, cons
            (!request->tag || record->region.tag == request->tag);
 }
 
-/* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
-static ALWAYS_INLINE enum outcome confirm_watched(const struct record *record)
+/* Which byte speaks for a request. Its ends may share their pages with other blocks, which would cost it trust. */
+static ALWAYS_INLINE uintptr_t middle(uintptr_t addr, size_t length)
 {
+    return addr + length / 2;
+}
+
+static ALWAYS_INLINE bool still_live(const struct record *record)
+{
+    /* The monitor's clearance orders this after every invalidation so far. */
+    return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE;
+}
+
+/* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
+static enum outcome confirm_watched(struct record *record, uintptr_t addr, size_t length)
+{
+    const struct interval range = record_interval(record);
+
     WEAK_POINT("before-probe");
-    if (!monitor_quiet())
+    if (!monitor_clears(middle(addr, length), range.base, range.bound))
         return UNSETTLED;
-    /* monitor_quiet() orders this after every invalidation so far. */
-    return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE ? FOUND : ABSENT;
+    return still_live(record) ? FOUND : ABSENT;
 }
 
 /* The search behind the fast path. */
@@ -81,7 +94,7 @@ static ALWAYS_INLINE bool try_record(struct search *search, struct record *recor
 
     enum outcome outcome = fits(record, state, request) ? FOUND : ABSENT;
     if (outcome == FOUND && state & RECORD_WATCHED)
-        outcome = confirm_watched(record);
+        outcome = confirm_watched(record, request->addr, request->length);
     if (outcome != ABSENT)
         search->outcome = outcome;
     if (outcome != FOUND)
@@ -233,7 +246,8 @@ static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, siz
         slot_empty(slot);
         return slow(cache, addr, length, flags, lease);
     }
-    if (unlikely(state & RECORD_WATCHED))
+    if (unlikely(state & RECORD_WATCHED) &&
+        !(monitor_clears_at_once(middle((uintptr_t)addr, length)) && still_live(record)))
         return watched(cache, addr, length, flags, lease);
     return grant(block, slot, lease);
 }
@@ -243,16 +257,17 @@ static ALWAYS_INLINE bool move_cursor(struct pincache *cache)
     return slots_offset && block_find_empty(slots_mine(&cache->slots));
 }
 
-/* The slot at the cursor leases a watched region that fits. Keep that lease, or end it and return NULL. */
-static ALWAYS_INLINE struct lease_slot *keep_watched(struct pincache *cache)
+/* The slot at the cursor leases a watched region that fits. Grant that lease, or end it and go on in @slow. */
+static ALWAYS_INLINE int watched_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                      struct pincache_lease **lease, path *slow)
 {
     struct slot_block *const block = slots_mine(&cache->slots);
     struct lease_slot *const slot = &block->slot[block->cursor];
 
-    if (likely(confirm_watched(lease_record(lease_of_slot(slot))) == FOUND))
-        return slot;
+    if (likely(confirm_watched(lease_record(lease_of_slot(slot)), (uintptr_t)addr, length) == FOUND))
+        return grant(block, slot, lease);
     slot_empty(slot);
-    return NULL;
+    return slow(cache, addr, length, flags, lease);
 }
 
 static NOINLINE int acquire_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -270,9 +285,7 @@ static NOINLINE int acquire_next_slot(struct pincache *cache, const void *addr, 
 static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                                     struct pincache_lease **lease)
 {
-    struct lease_slot *const slot = keep_watched(cache);
-
-    return slot ? grant(slots_mine(&cache->slots), slot, lease) : acquire_slow(cache, addr, length, flags, lease);
+    return watched_path(cache, addr, length, flags, lease, acquire_slow);
 }
 
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -296,9 +309,7 @@ static NOINLINE int lookup_next_slot(struct pincache *cache, const void *addr, s
 static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                                    struct pincache_lease **lease)
 {
-    struct lease_slot *const slot = keep_watched(cache);
-
-    return slot ? grant(slots_mine(&cache->slots), slot, lease) : lookup_slow(cache, addr, length, flags, lease);
+    return watched_path(cache, addr, length, flags, lease, lookup_slow);
 }
 
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,

@@ -28,6 +28,7 @@ static struct pincache_stats stats_of(const struct pincache *cache)
         .unpins = count_of(&counts->unpins),
         .pin_failures = count_of(&counts->pin_failures),
         .unpin_failures = count_of(&counts->unpin_failures),
+        .hooks = cache->settings.monitor == PINCACHE_MONITOR_KERNEL && monitor_hooked(),
     };
 }
 
@@ -64,9 +65,9 @@ static struct stats_text stats_text(const struct pincache *cache)
     snprintf(line.text, sizeof(line.text),
              "hits=%" PRIu64 " misses=%" PRIu64 " uncached=%" PRIu64 " merges=%" PRIu64 " evictions=%" PRIu64
              " invalidations=%" PRIu64 " pins=%" PRIu64 " unpins=%" PRIu64 " pin_failures=%" PRIu64
-             " unpin_failures=%" PRIu64 " regions=%zu pinned_bytes=%zu monitor=%s backend=%s",
+             " unpin_failures=%" PRIu64 " regions=%zu pinned_bytes=%zu hooks=%" PRIu64 " monitor=%s backend=%s",
              stats.hits, stats.misses, stats.uncached, stats.merges, stats.evictions, stats.invalidations, stats.pins,
-             stats.unpins, stats.pin_failures, stats.unpin_failures, stats.regions, stats.pinned_bytes,
+             stats.unpins, stats.pin_failures, stats.unpin_failures, stats.regions, stats.pinned_bytes, stats.hooks,
              monitor_name(cache), cache->name);
     return line;
 }

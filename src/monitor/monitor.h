@@ -11,6 +11,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/compiler.h"
+#include "monitor/handouts.h"
+
 struct monitor_failure {
     int error;        /* a negative errno */
     const char *step; /* what failed, for a message */
@@ -20,25 +23,52 @@ struct monitor_failure {
  * Start the monitor unless it runs already; every caller passes the same @report.
  *
  * @report runs on the monitor's thread, which every unmapping thread waits for: it must not allocate, free, unmap or
- * take a lock.
+ * take a lock. The hooks call it too, from inside allocators.
  */
-bool monitor_start(void (*report)(uintptr_t first, uintptr_t last), struct monitor_failure *failure);
+bool monitor_start(range_report *report, struct monitor_failure *failure);
 
 /* The rest needs a monitor that was started in this process. */
 
 /* Watch the mappings under these whole pages. False if any of them is not private and anonymous, or is refused. */
 bool monitor_watch(uintptr_t addr, size_t length);
 
+/* Whether the hooks are in force (see handouts.h). */
+bool monitor_hooked(void);
+
 /*
- * Whether every unmap that began before this call has been reported. If so, the reports' effects are visible.
- * One system call; never blocks; keeps errno.
+ * Whether every unmap that could have cost a caller who uses @addr its pages has been reported, as far as it concerns
+ * [first, last]. If so, the reports' effects are visible. At most one system call; never blocks; keeps errno.
  */
-bool monitor_quiet(void);
+bool monitor_clears(uintptr_t addr, uintptr_t first, uintptr_t last);
+
+/* What hits read of the monitor. */
+struct monitor_signs {
+    _Atomic uint32_t phase;           /* odd while our thread reads or reports an event */
+    _Atomic(_Atomic uint8_t *) trust; /* the hooks' table, while they are in force */
+};
+
+extern struct monitor_signs *monitor_signs __attribute__((visibility("hidden")));
+
+static inline bool monitor_trusts(_Atomic uint8_t *trust, uintptr_t addr)
+{
+    /* Pairs with the exchange in trust_probe(). */
+    return trust && atomic_load_explicit(&trust[trust_index(addr)], memory_order_acquire) == TRUST_GIVEN;
+}
+
+/* The common case of monitor_clears(), with no call at all. False says nothing. */
+static inline bool monitor_clears_at_once(uintptr_t addr)
+{
+    const struct monitor_signs *const signs = monitor_signs;
+
+    /* The second load pairs with both additions in monitor_run(). */
+    return monitor_trusts(atomic_load_explicit(&signs->trust, memory_order_relaxed), addr) &&
+           atomic_load_explicit(&signs->phase, memory_order_seq_cst) % 2 == 0;
+}
 
 /* Wait, briefly, for the reports of unmaps that have already returned. One load if there are none. */
 void monitor_settle(void);
 
-/* Zero it, and call monitor_await() each time that monitor_quiet() is false. That yields, or says to give up. */
+/* Zero it, and call monitor_await() each time that monitor_clears() is false. That yields, or says to give up. */
 struct patience {
     int64_t deadline;
     unsigned tries;

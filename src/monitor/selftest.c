@@ -47,7 +47,7 @@ static bool let_one_go(int uffd, const struct unmapper pair[2], int count, int64
 {
     struct uffd_msg event;
 
-    while (uffd_read(uffd, &event, 1) != 1)
+    while (uffd_read(uffd, &event) != 1)
         if (!keep_waiting(deadline))
             return false;
     while (is_done(&pair[0]) + is_done(&pair[1]) < count)
@@ -73,7 +73,7 @@ static void join(int uffd, const struct unmapper *unmapper)
     struct uffd_msg event;
 
     while (!is_done(unmapper))
-        if (uffd_read(uffd, &event, 1) != 1)
+        if (uffd_read(uffd, &event) != 1)
             clock_sleep(NAP);
     pthread_join(unmapper->thread, NULL);
 }

@@ -34,11 +34,11 @@ int uffd_register(int uffd, uintptr_t start, uintptr_t end)
     return ioctl(uffd, UFFDIO_REGISTER, &watch) ? -errno : 0;
 }
 
-int uffd_read(int uffd, struct uffd_msg *events, unsigned max)
+int uffd_read(int uffd, struct uffd_msg *event)
 {
-    const long bytes = syscall(SYS_read, uffd, events, max * sizeof(*events));
+    const long bytes = syscall(SYS_read, uffd, event, sizeof(*event));
 
     if (bytes >= 0)
-        return (int)((size_t)bytes / sizeof(*events));
+        return bytes != 0;
     return errno == EAGAIN || errno == EINTR ? 0 : -errno;
 }

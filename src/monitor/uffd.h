@@ -16,8 +16,8 @@ int uffd_handshake(int uffd);
 /* Watch [start, end). */
 int uffd_register(int uffd, uintptr_t start, uintptr_t end);
 
-/* Read up to @max events, which lets the threads that caused them go on. 0 if there are none. */
-int uffd_read(int uffd, struct uffd_msg *events, unsigned max);
+/* Read one event, which lets the thread that caused it go on. Returns 1, or 0 if there is none. */
+int uffd_read(int uffd, struct uffd_msg *event);
 
 enum uffd_traffic { UFFD_IDLE, UFFD_IN_FLIGHT, UFFD_BROKEN };
 

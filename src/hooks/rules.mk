@@ -1,0 +1,17 @@
+# libpincache-hooks. It has no version script: its symbols must stand in for libc's of any version.
+HOOKS_SOURCES := $(wildcard src/hooks/*.c)
+HOOKS := $(B)/libpincache-hooks.so
+
+.PHONY: hooks
+all: hooks
+hooks: $(HOOKS) ## build libpincache-hooks, which spares hits under the kernel monitor their system call
+
+# No built-ins, or the compiler could turn a wrapper into a call of itself.
+$(call objects,$(HOOKS_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS) -fno-builtin
+$(call objects,$(HOOKS_SOURCES)) $(HOOKS).$(ABI): private SANITIZER =
+
+$(HOOKS).$(ABI): $(call objects,$(HOOKS_SOURCES))
+	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,now $^ -ldl -o $@
+
+$(HOOKS): $(HOOKS).$(ABI)
+	ln -sf $(<F) $@
