@@ -111,6 +111,17 @@ bool region_kill(struct pincache *cache, struct record *record, uint64_t when);
 bool evict_idle(struct pincache *cache, struct amount wanted);
 
 /*
+ * What spares a new region from eviction. A large cache that has never evicted may never do so, and there the locked
+ * write of a first hit would halve the speed of a pass over all its regions.
+ */
+static inline uint64_t evict_reprieves(const struct pincache *cache)
+{
+    const bool roomy = count_of(&cache->room.regions) > 4096 && !count_of(&cache->counts.evictions);
+
+    return RECORD_FRESH | (roomy ? RECORD_REFERENCED : 0);
+}
+
+/*
  * census.c: how much is held by leases or by unpins that failed, and whether anything else is charged. A merged region
  * that is longer than room_share() is killed, and counts as loose until a census is taken without @await_merged.
  */

@@ -8,58 +8,59 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-enum { FIRST_SHIFT = 64 - 8, MAX_KEYS = 4 };
+enum { FIRST_BUCKETS = 256, MAX_KEYS = 4 };
 
-static size_t buckets_at(unsigned shift)
+static size_t bytes_of(struct hint_table table)
 {
-    return (size_t)1 << (64 - shift);
+    return table.mask + sizeof(struct hint_bucket);
 }
 
-static size_t bytes_at(unsigned shift)
+/* Its buckets are NULL if memory ran out. */
+static struct hint_table map_table(size_t bytes)
 {
-    return buckets_at(shift) * sizeof(struct hint_bucket);
-}
+    struct hint_bucket *buckets = os_map(bytes);
 
-/* A table word, or 0. */
-static uintptr_t map_table(struct hints *hints, unsigned shift)
-{
-    struct hint_bucket *const buckets = os_map(bytes_at(shift));
-
-    if (!buckets)
-        return 0;
-    if (!fork_wipe(buckets, bytes_at(shift))) {
-        os_unmap(buckets, bytes_at(shift));
-        return 0;
+    if (buckets && !fork_wipe(buckets, bytes)) {
+        os_unmap(buckets, bytes);
+        buckets = NULL;
     }
-    hints->mapped[shift] = buckets;
-    return (uintptr_t)buckets | shift;
+    return (struct hint_table){buckets, bytes - sizeof(*buckets)};
+}
+
+static void publish_table(struct hints *hints, struct hint_table table)
+{
+    hints->mapped[hints->tables++] = table;
+    /* Both pair with hints_table(). */
+    atomic_store_explicit(&hints->buckets, table.buckets, memory_order_release);
+    atomic_store_explicit(&hints->mask, table.mask, memory_order_release);
 }
 
 int hints_init(struct hints *hints)
 {
-    const uintptr_t table = map_table(hints, FIRST_SHIFT);
+    const struct hint_table table = map_table(FIRST_BUCKETS * sizeof(struct hint_bucket));
 
-    atomic_store_explicit(&hints->table, table, memory_order_relaxed);
-    return table ? 0 : -ENOMEM;
+    if (!table.buckets)
+        return -ENOMEM;
+    publish_table(hints, table);
+    return 0;
 }
 
 void hints_destroy(struct hints *hints)
 {
-    for (unsigned shift = 1; shift < ARRAY_SIZE(hints->mapped); shift++)
-        if (hints->mapped[shift])
-            os_unmap(hints->mapped[shift], bytes_at(shift));
+    for (unsigned i = 0; i < hints->tables; i++)
+        os_unmap(hints->mapped[i].buckets, bytes_of(hints->mapped[i]));
 }
 
 /* The hashes at which @record is hinted from the start. Returns how many. */
 static inline unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
 {
-    const uintptr_t base = (uintptr_t)record->region.addr;
-    const unsigned grain = hint_grain_of(record), bits = HINT_PAGE_BITS + grain;
+    const uintptr_t base = (uintptr_t)record->region.addr, grain = hint_grain_of(record);
     unsigned count = 0;
 
     keys[count++] = hint_hash(base, 0, record->region.tag);
-    for (uintptr_t piece = base >> bits; grain && piece <= (base + record->region.length - 1) >> bits; piece++)
-        keys[count++] = hint_hash(piece << bits, grain, record->region.tag);
+    for (uintptr_t within = base; grain && within - base < record->region.length;
+         within = (within | grain | (HINT_PAGE - 1)) + 1)
+        keys[count++] = hint_hash(within, grain, record->region.tag);
     return count;
 }
 
@@ -111,15 +112,15 @@ static void put(struct hint_bucket *bucket, uint64_t hash, struct record *record
         set_way(bucket, way, hash, record);
 }
 
-static void put_all(uintptr_t table, struct record *record)
+static void put_all(struct hint_table table, struct record *record)
 {
     uint64_t keys[MAX_KEYS];
 
     for (unsigned i = 0, count = keys_of(record, keys); i < count; i++)
-        put(hint_bucket_in(table, keys[i]), keys[i], record, (uint16_t)keys[i] % HINT_WAYS);
+        put(hint_bucket_in(table, keys[i]), keys[i], record, (uint8_t)keys[i] % HINT_WAYS);
 }
 
-static void fill(uintptr_t table, const struct tree *tree)
+static void fill(struct hint_table table, const struct tree *tree)
 {
     struct walk walk;
 
@@ -131,10 +132,10 @@ static void fill(uintptr_t table, const struct tree *tree)
 }
 
 /* A program tends to use one kind of a long region's hints, and the others give way, so it counts as one and a half. */
-static bool crowded(const struct hints *hints, uintptr_t table, size_t regions)
+static bool crowded(const struct hints *hints, struct hint_table table, size_t regions)
 {
     return 2 * regions + atomic_load_explicit(&hints->long_regions, memory_order_relaxed) >
-           buckets_at(table & 63) * HINT_WAYS;
+           bytes_of(table) / sizeof(struct hint_bucket) * HINT_WAYS;
 }
 
 static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t regions)
@@ -143,22 +144,21 @@ static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t r
     if (atomic_exchange_explicit(&hints->growing, true, memory_order_acquire))
         return;
 
-    const uintptr_t old = atomic_load_explicit(&hints->table, memory_order_relaxed);
-    const unsigned shift = old & 63;
-    const uintptr_t table = crowded(hints, old, regions) ? map_table(hints, shift - 1) : 0;
-    if (table) {
+    const struct hint_table old = hints_table(hints);
+    const struct hint_table table =
+        crowded(hints, old, regions) ? map_table(2 * bytes_of(old)) : (struct hint_table){0};
+    if (table.buckets) {
         fill(table, tree);
-        /* Pairs with hints_table(). */
-        atomic_store_explicit(&hints->table, table, memory_order_release);
+        publish_table(hints, table);
         /* A late reader of the old table finds zeros, which are no hints. */
-        madvise(hints->mapped[shift], bytes_at(shift), MADV_DONTNEED);
+        madvise(old.buckets, bytes_of(old), MADV_DONTNEED);
     }
     atomic_store_explicit(&hints->growing, false, memory_order_release);
 }
 
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions)
 {
-    const uintptr_t table = hints_table(hints);
+    const struct hint_table table = hints_table(hints);
 
     put_all(table, record);
     if (hint_grain_of(record))
@@ -184,7 +184,7 @@ void hints_remove(struct hints *hints, const struct record *record)
 
 void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bool by_tree, uint64_t turn)
 {
-    const bool first_page = (addr ^ (uintptr_t)record->region.addr) >> HINT_PAGE_BITS == 0;
+    const bool first_page = (addr ^ (uintptr_t)record->region.addr) < HINT_PAGE;
     const uint64_t page = hint_hash(addr, 0, record->region.tag);
     const uint64_t lost = hint_hash(addr, first_page ? 0 : hint_grain_of(record), record->region.tag);
 

@@ -1,8 +1,9 @@
 /*
  * Hints: a hash table from a piece of the address space to the records that were last found there.
  *
- * A piece is 4 KiB << grain. Every region is hinted at its first page, with grain 0. A longer one is also hinted at the
- * two or three pieces of its own grain that it touches, so that any offset in it can be found without the tree.
+ * A piece is a power of two of pages, and its grain is the mask of the pages within it. Every region is hinted at its
+ * first page, with grain 0. A longer one is also hinted at the two or three pieces of its own grain that it touches, so
+ * that any offset in it can be found without the tree.
  *
  * A hint promises nothing but that it points at a record, so racing writers may lose or mix entries, and a reader needs
  * no read section. A table stays mapped until the cache closes. The child of a fork finds it empty, which keeps the
@@ -18,50 +19,61 @@
 #include "cache/record.h"
 #include "tree/draft.h"
 
-enum { HINT_WAYS = 7, HINT_PAGE_BITS = 12 };
+enum { HINT_WAYS = 7 };
+
+#define HINT_PAGE ((uintptr_t)4096)
 
 struct hint_bucket {
     _Atomic(struct record *) way[HINT_WAYS];
     _Atomic uint64_t marks; /* byte i is some hash bits of the key of way i */
 };
 
+/* Tables only grow, and the mask changes last, so whatever pair a reader gets stays within a table. */
+struct hint_table {
+    struct hint_bucket *buckets;
+    size_t mask; /* of the byte offsets of its buckets */
+};
+
 struct hints {
-    /* The buckets' address, plus how far right to shift a hash to index them: one word, so that the two agree. */
-    _Atomic uintptr_t table;
-    struct hint_bucket *mapped[64];                   /* every table so far, by its shift */
+    _Atomic(struct hint_bucket *) buckets;
+    _Atomic size_t mask;
+    struct hint_table mapped[64]; /* every table so far */
+    unsigned tables;
     _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a grain of their own, which need more room */
     _Atomic bool growing;
 };
 
-/* The largest piece that is no longer than the region. */
-static inline unsigned hint_grain_of(const struct record *record)
+/* The grain of the largest piece that is no longer than the region. */
+static inline uintptr_t hint_grain_of(const struct record *record)
 {
-    return 63 - (unsigned)__builtin_clzll(record->region.length >> HINT_PAGE_BITS | 1);
+    return (UINTPTR_MAX >> 1 >> __builtin_clzll(record->region.length | HINT_PAGE)) & ~(HINT_PAGE - 1);
 }
 
-static inline uint64_t hint_hash(uintptr_t addr, unsigned grain, uint64_t tag)
+static inline uint64_t hint_hash(uintptr_t addr, uintptr_t grain, uint64_t tag)
 {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    /* One multiplication clusters some strides, powers of two among them. Two leave no pattern. */
-    const uint64_t once = ((addr >> HINT_PAGE_BITS >> grain) + tag * odd) * odd;
+    const __uint128_t product = (__uint128_t)((addr | grain | (HINT_PAGE - 1)) + tag * odd) * odd;
 
-    return (once ^ once >> 32) * odd;
+    /* Either half alone clusters some strides, powers of two among them. */
+    return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;
 }
 
 static inline uint64_t hint_mark(uint64_t hash)
 {
-    return (uint32_t)hash >> 24;
+    return (uint8_t)hash;
 }
 
-static inline struct hint_bucket *hint_bucket_in(uintptr_t table, uint64_t hash)
+static inline struct hint_bucket *hint_bucket_in(struct hint_table table, uint64_t hash)
 {
-    return (struct hint_bucket *)(table & ~(uintptr_t)63) + (hash >> (table & 63));
+    return (struct hint_bucket *)((char *)table.buckets + (hash >> 2 & table.mask));
 }
 
-static inline uintptr_t hints_table(const struct hints *hints)
+static inline struct hint_table hints_table(const struct hints *hints)
 {
-    /* Pairs with the store in hints.c that publishes a table. */
-    return atomic_load_explicit(&hints->table, memory_order_acquire);
+    /* Both pair with publish_table() in hints.c. */
+    const size_t mask = atomic_load_explicit(&hints->mask, memory_order_acquire);
+
+    return (struct hint_table){atomic_load_explicit(&hints->buckets, memory_order_acquire), mask};
 }
 
 static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64_t hash)
@@ -71,7 +83,7 @@ static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64
 
 /*
  * hint_matches() is the set of ways that may be for @hash, with HINT_MATCH_BITS bits for each, of which at most one is
- * set. Every instruction here counts: the shorter a hit is, the more of them overlap their cache misses.
+ * set.
  */
 #ifdef __SSE2__
 #define HINT_MATCH_BITS 1
@@ -80,8 +92,8 @@ static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t h
 {
     const __m128i marks = _mm_cvtsi64_si128((long long)atomic_load_explicit(&bucket->marks, memory_order_relaxed));
     const __m128i low = _mm_cvtsi32_si128((int)hash);
-    /* Byte 3, which is hint_mark(), eight times. */
-    const __m128i wanted = _mm_shufflelo_epi16(_mm_unpacklo_epi8(low, low), 0xff);
+    /* Byte 0, which is hint_mark(), eight times. */
+    const __m128i wanted = _mm_shufflelo_epi16(_mm_unpacklo_epi8(low, low), 0);
 
     return (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(marks, wanted)) & ((1U << HINT_WAYS) - 1);
 }
@@ -100,7 +112,8 @@ static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t h
 /* The first of @matches, which is not 0. */
 static inline unsigned hint_way(uint64_t matches)
 {
-    return (unsigned)__builtin_ctzll(matches) / HINT_MATCH_BITS;
+    return (unsigned)(HINT_MATCH_BITS == 1 ? __builtin_ctz((unsigned)matches)
+                                           : __builtin_ctzll(matches) / HINT_MATCH_BITS);
 }
 
 /* The record in that way. May be NULL. */

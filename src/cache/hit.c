@@ -18,45 +18,45 @@ enum outcome {
     UNSETTLED, /* a watched region fits, but an unmap that may concern it is being reported */
 };
 
-/* Whether @state has the rights in @flags and the bits in @also, and is live and tagged just if the request is. */
-static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag, uint64_t also)
+/* Whether @state has the rights in @flags, and of the bits in @examined just those in @wanted. */
+static ALWAYS_INLINE bool state_has(uint64_t state, unsigned flags, uint64_t examined, uint64_t wanted)
 {
-    /* Flipped, a bit is set if it stands in the way. */
-    const unsigned obstacles = (unsigned)(state ^ (RIGHTS | RECORD_LIVE | also | (tag ? RECORD_TAGGED : 0)));
+    /* Flipped, a bit is set if it stands in the way. The flags that are no rights lie where the state keeps no bit. */
+    return !((unsigned)(state ^ (RIGHTS | wanted)) & (flags | (unsigned)examined));
+}
 
-    /* The flags that are no rights lie where the state keeps no bit. */
-    return !(obstacles & (flags | (unsigned)(RECORD_LIVE | RECORD_TAGGED | also)));
+static ALWAYS_INLINE bool state_suits(uint64_t state, unsigned flags, uint64_t tag)
+{
+    return state_has(state, flags, RECORD_LIVE | RECORD_TAGGED, RECORD_LIVE | (tag ? RECORD_TAGGED : 0));
 }
 
 /* @state was read under the lease. */
 static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, const struct request *request)
 {
-    return state_suits(state, request->flags, request->tag, 0) &&
-           record_covers(record, request->addr, request->length) &&
+    return state_suits(state, request->flags, request->tag) && record_covers(record, request->addr, request->length) &&
            (!request->tag || record->region.tag == request->tag);
 }
 
-/* Which byte speaks for a request. Its ends may share their pages with other blocks, which would cost it trust. */
-static ALWAYS_INLINE uintptr_t middle(uintptr_t addr, size_t length)
-{
-    return addr + length / 2;
-}
-
-static ALWAYS_INLINE bool still_live(const struct record *record)
-{
-    /* The monitor's clearance orders this after every invalidation so far. */
-    return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE;
-}
-
 /* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
-static enum outcome confirm_watched(struct record *record, uintptr_t addr, size_t length)
+static ALWAYS_INLINE enum outcome confirm_watched(struct record *record, uintptr_t addr, size_t length)
 {
-    const struct interval range = record_interval(record);
+    /* The ends of a request may share their pages with other blocks, which would cost it the hooks' trust. */
+    const uintptr_t middle = addr + length / 2;
 
     WEAK_POINT("before-probe");
-    if (!monitor_clears(middle(addr, length), range.base, range.bound))
+    if (!monitor_clears_at_once(middle) &&
+        !monitor_clears(middle, record_interval(record).base, record_interval(record).bound))
         return UNSETTLED;
-    return still_live(record) ? FOUND : ABSENT;
+    /* Either one orders this after every invalidation so far. */
+    return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE ? FOUND : ABSENT;
+}
+
+/* The last steps of a hit on a record that fits. */
+static ALWAYS_INLINE enum outcome confirm(struct record *record, uint64_t state, uintptr_t addr, size_t length)
+{
+    if (unlikely(!(state & RECORD_REFERENCED)))
+        atomic_fetch_or_explicit(&record->state, RECORD_REFERENCED, memory_order_relaxed);
+    return state & RECORD_WATCHED ? confirm_watched(record, addr, length) : FOUND;
 }
 
 /* The search behind the fast path. */
@@ -84,27 +84,23 @@ static ALWAYS_INLINE bool try_record(struct search *search, struct record *recor
     const struct request *const request = search->request;
     uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed);
 
-    if (!state_suits(state, request->flags, request->tag, 0) ||
-        (search->outcome == UNSETTLED && state & RECORD_WATCHED))
+    if (!state_suits(state, request->flags, request->tag) || (search->outcome == UNSETTLED && state & RECORD_WATCHED))
         return false;
-    state = search->slot ? slot_fill(&search->cache->slots, search->slot, record) : take_count(record, state);
+    state = search->slot ? slot_fill(search->slot, record, search->cache->slots.fenced) : take_count(record, state);
     if (!state && !search->slot)
         return false;
     search->lease = search->slot ? lease_of_slot(search->slot) : lease_of_count(record);
 
-    enum outcome outcome = fits(record, state, request) ? FOUND : ABSENT;
-    if (outcome == FOUND && state & RECORD_WATCHED)
-        outcome = confirm_watched(record, request->addr, request->length);
+    const enum outcome outcome =
+        fits(record, state, request) ? confirm(record, state, request->addr, request->length) : ABSENT;
     if (outcome != ABSENT)
         search->outcome = outcome;
     if (outcome != FOUND)
         lease_end(search->lease);
-    else if (!(state & RECORD_REFERENCED))
-        atomic_fetch_or_explicit(&record->state, RECORD_REFERENCED, memory_order_relaxed);
     return outcome == FOUND;
 }
 
-static bool hit_by_hint(struct search *search, unsigned grain)
+static bool hit_by_hint(struct search *search, uintptr_t grain)
 {
     const uint64_t hash = hint_hash(search->request->addr, grain, search->request->tag);
     const struct hint_bucket *const bucket = hints_bucket(&search->cache->hints, hash);
@@ -133,7 +129,7 @@ static bool hit_by_tree(struct search *search)
 }
 
 /* Make the next search like this one shorter: mend the hints, and have this thread begin with the grain that works. */
-static void learn(const struct search *search, struct slot_block *block, unsigned grain, bool by_tree)
+static void learn(const struct search *search, struct slot_block *block, uintptr_t grain, bool by_tree)
 {
     struct record *const record = lease_record(search->lease);
 
@@ -141,16 +137,16 @@ static void learn(const struct search *search, struct slot_block *block, unsigne
     /* Threads without a number share a block. */
     if (!slots_offset)
         return;
-    block->grain = (uint8_t)grain;
+    block->grain = grain;
     if (by_tree && hint_grain_of(record))
-        block->long_grain = (uint8_t)hint_grain_of(record);
+        block->long_grain = hint_grain_of(record);
 }
 
 static enum outcome find(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
 {
     struct search search = {cache, request, slots_find_empty(&cache->slots), NULL, ABSENT};
     struct slot_block *const block = slots_mine(&cache->slots);
-    const unsigned other_grain = block->grain ? 0 : block->long_grain;
+    const uintptr_t other_grain = block->grain ? 0 : block->long_grain;
 
     if (!hit_by_hint(&search, block->grain)) {
         if (other_grain != block->grain && hit_by_hint(&search, other_grain))
@@ -201,7 +197,7 @@ static int lookup(struct pincache *cache, const struct request *request, struct 
     return !(request->flags & PINCACHE_UNCACHED) && find(cache, request, lease) == FOUND ? 0 : -ENOENT;
 }
 
-static ALWAYS_INLINE struct record *first_hint(const struct pincache *cache, uintptr_t addr, unsigned grain)
+static ALWAYS_INLINE struct record *first_hint(const struct pincache *cache, uintptr_t addr, uintptr_t grain)
 {
     const uint64_t hash = hint_hash(addr, grain, 0);
     const struct hint_bucket *const bucket = hints_bucket(&cache->hints, hash);
@@ -210,28 +206,31 @@ static ALWAYS_INLINE struct record *first_hint(const struct pincache *cache, uin
     return likely(matches) ? hint_first(bucket, matches) : NULL;
 }
 
-static ALWAYS_INLINE int grant(struct slot_block *block, struct lease_slot *slot, struct pincache_lease **lease)
+static ALWAYS_INLINE int grant(struct lease_slot *slot, struct pincache_lease **lease)
 {
-    block_count_hit(block);
     *lease = lease_of_slot(slot);
+    block_count_hit(block_of(slot));
     return 0;
 }
 
 /*
  * The untagged calls try one slot and one hint. All else is a tail call with the arguments still in their registers, so
- * that a hit needs no stack frame. A zero length or a range that wraps fits no record, and meets its check in `slow`,
- * which also sets the referenced bit.
+ * that a hit needs no stack frame: among many regions, the shorter it is, the more hits overlap their cache misses.
+ *
+ * A zero length or a range that wraps fits no record, and meets its check in `slow`.
  */
 typedef int path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                  struct pincache_lease **lease);
 
 static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                   struct pincache_lease **lease, path *slow, path *next_slot, path *watched)
+                                   struct pincache_lease **lease, path *slow, path *next_slot, path *second_look)
 {
+    const uint64_t usual = RECORD_LIVE | RECORD_REFERENCED;
+
     if (unlikely(!cache || flags & ~HIT_FLAGS))
         return slow(cache, addr, length, flags, lease);
-    struct slot_block *const block = slots_mine(&cache->slots);
-    struct lease_slot *const slot = &block->slot[block->cursor];
+    const struct slot_block *const block = slots_mine(&cache->slots);
+    struct lease_slot *const slot = slots_at_cursor(&cache->slots);
     if (unlikely(!slot_is_empty(slot)))
         return next_slot(cache, addr, length, flags, lease);
     if (unlikely(!lease))
@@ -240,34 +239,31 @@ static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, siz
     if (unlikely(!record))
         return slow(cache, addr, length, flags, lease);
 
-    const uint64_t state = slot_fill(&cache->slots, slot, record);
-    if (unlikely(!state_suits(state, flags, 0, RECORD_REFERENCED) || !record_covers(record, (uintptr_t)addr, length) ||
-                 !addr)) {
-        slot_empty(slot);
-        return slow(cache, addr, length, flags, lease);
-    }
-    if (unlikely(state & RECORD_WATCHED) &&
-        !(monitor_clears_at_once(middle((uintptr_t)addr, length)) && still_live(record)))
-        return watched(cache, addr, length, flags, lease);
-    return grant(block, slot, lease);
+    const uint64_t state = slot_fill(slot, record, false);
+    if (unlikely(!state_has(state, flags, usual | RECORD_TAGGED | RECORD_WATCHED | RECORD_ODD, usual) ||
+                 !record_covers(record, (uintptr_t)addr, length)))
+        return second_look(cache, addr, length, flags, lease);
+    return grant(slot, lease);
+}
+
+/* The slot at the cursor holds a record that the fast path did not grant. Grant it, or end the lease and go on. */
+static ALWAYS_INLINE int look_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                    struct pincache_lease **lease, path *slow)
+{
+    struct lease_slot *const slot = slots_at_cursor(&cache->slots);
+    struct record *const record = lease_record(lease_of_slot(slot));
+    const uint64_t state = slot_fill(slot, record, cache->slots.fenced);
+
+    if (likely(addr && fits(record, state, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}) &&
+               confirm(record, state, (uintptr_t)addr, length) == FOUND))
+        return grant(slot, lease);
+    slot_empty(slot);
+    return slow(cache, addr, length, flags, lease);
 }
 
 static ALWAYS_INLINE bool move_cursor(struct pincache *cache)
 {
     return slots_offset && block_find_empty(slots_mine(&cache->slots));
-}
-
-/* The slot at the cursor leases a watched region that fits. Grant that lease, or end it and go on in @slow. */
-static ALWAYS_INLINE int watched_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                      struct pincache_lease **lease, path *slow)
-{
-    struct slot_block *const block = slots_mine(&cache->slots);
-    struct lease_slot *const slot = &block->slot[block->cursor];
-
-    if (likely(confirm_watched(lease_record(lease_of_slot(slot)), (uintptr_t)addr, length) == FOUND))
-        return grant(block, slot, lease);
-    slot_empty(slot);
-    return slow(cache, addr, length, flags, lease);
 }
 
 static NOINLINE int acquire_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -282,16 +278,16 @@ static NOINLINE int acquire_next_slot(struct pincache *cache, const void *addr, 
     return (move_cursor(cache) ? pincache_acquire : acquire_slow)(cache, addr, length, flags, lease);
 }
 
-static NOINLINE int acquire_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                    struct pincache_lease **lease)
+static NOINLINE int acquire_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                  struct pincache_lease **lease)
 {
-    return watched_path(cache, addr, length, flags, lease, acquire_slow);
+    return look_again(cache, addr, length, flags, lease, acquire_slow);
 }
 
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                      struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_next_slot, acquire_watched);
+    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_next_slot, acquire_again);
 }
 
 static NOINLINE int lookup_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -306,16 +302,16 @@ static NOINLINE int lookup_next_slot(struct pincache *cache, const void *addr, s
     return (move_cursor(cache) ? pincache_lookup : lookup_slow)(cache, addr, length, flags, lease);
 }
 
-static NOINLINE int lookup_watched(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                   struct pincache_lease **lease)
+static NOINLINE int lookup_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                 struct pincache_lease **lease)
 {
-    return watched_path(cache, addr, length, flags, lease, lookup_slow);
+    return look_again(cache, addr, length, flags, lease, lookup_slow);
 }
 
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                     struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_next_slot, lookup_watched);
+    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_next_slot, lookup_again);
 }
 
 int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,

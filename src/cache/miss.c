@@ -44,6 +44,8 @@ static struct record *new_record(struct pincache *cache, const struct request *r
         .tag = request->tag,
         .arg = request->arg,
     };
+    if (cache->slots.fenced || !range.base)
+        flags |= RECORD_ODD;
     /* Pairs with state_of() in census.c. */
     atomic_store_explicit(&record->state, flags | record->region.access, memory_order_release);
     return record;
@@ -191,7 +193,7 @@ static struct attempt publish(struct pincache *cache, const struct request *requ
 
     const struct donors donors = met.donors;
     const bool wide = may_merge && (donors.below || donors.above) && merge_widen(cache, &donors, &range);
-    const uint64_t flags = kind | RECORD_PENDING | RECORD_IN_TREE | RECORD_FRESH | (wide ? RECORD_MERGED : 0);
+    const uint64_t flags = kind | RECORD_PENDING | RECORD_IN_TREE | evict_reprieves(cache) | (wide ? RECORD_MERGED : 0);
     struct record *const record = new_record(cache, request, range, flags);
     attempt.added = (range.bound - range.base) - (asked.bound - asked.base);
     if (record && commit_record(&draft, record, &met)) {
@@ -209,7 +211,7 @@ static struct pincache_lease *first_lease(struct pincache *cache, struct record 
     struct lease_slot *const slot = slots_find_empty(&cache->slots);
 
     if (slot) {
-        slot_fill(&cache->slots, slot, record);
+        slot_fill(slot, record, false);
         return lease_of_slot(slot);
     }
     atomic_fetch_add_explicit(&record->state, RECORD_LEASE, memory_order_relaxed);

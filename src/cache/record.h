@@ -32,11 +32,12 @@
 #define RECORD_REFERENCED (UINT64_C(1) << 13) /* hit since the eviction hand last passed */
 #define RECORD_FRESH (UINT64_C(1) << 14)      /* the hand has not passed yet */
 #define RECORD_STUCK (UINT64_C(1) << 15)      /* an unpin has failed */
-/* Bits 16 and 17 stay clear, for state_suits() in hit.c. */
+/* Bits 16 and 17 stay clear, for state_has() in hit.c. */
 #define RECORD_MERGED (UINT64_C(1) << 18)   /* wider than the request that made it */
 #define RECORD_ABSORBED (UINT64_C(1) << 19) /* a merged region relies on it: see merge.h */
 #define RECORD_COUNTED (UINT64_C(1) << 20)  /* this and the next are the marks of census.c */
 #define RECORD_SLOTTED (UINT64_C(1) << 21)
+#define RECORD_ODD (UINT64_C(1) << 22) /* not for the fast path: a hit needs a fence, or it covers NULL */
 #define RECORD_LEASE (UINT64_C(1) << 24)
 
 #define RECORD_ALIVE (RECORD_LIVE | RECORD_PENDING)
@@ -87,9 +88,10 @@ static inline struct interval record_interval(struct record *record)
 /* False for a length of 0 and for a range that wraps. */
 static inline bool record_covers(const struct record *record, uintptr_t addr, size_t length)
 {
-    const size_t offset = addr - (uintptr_t)record->region.addr;
+    size_t rest;
 
-    return offset < record->region.length && length - 1 < record->region.length - offset;
+    return !__builtin_sub_overflow(record->region.length, addr - (uintptr_t)record->region.addr, &rest) &&
+           length - 1 < rest;
 }
 
 #endif

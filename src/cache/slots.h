@@ -12,7 +12,7 @@
 
 #include "cache/record.h"
 
-enum { BLOCK_SLOTS = 62, SLOT_BLOCKS = 2048 };
+enum { BLOCK_SLOTS = 60, BLOCK_BYTES = 512, SLOT_BLOCKS = 2048 };
 
 /* Stores are releases and loads acquires, so that all that was done under a lease comes before the unpin. */
 struct lease_slot {
@@ -20,13 +20,15 @@ struct lease_slot {
 };
 
 struct slot_block {
-    _Alignas(CACHE_LINE) _Atomic uint64_t hits;
-    uint32_t cursor;     /* the slot to try first */
-    uint8_t grain;       /* the hints to try first: those of grain 0, or those of `long_grain` */
-    uint8_t long_grain;  /* of the last long region that took a search of the tree */
-    _Atomic bool missed; /* whether a thread with this number ever has */
+    _Alignas(BLOCK_BYTES) _Atomic uint64_t hits;
+    uintptr_t grain;      /* the hints to try first: those of grain 0, or those of `long_grain` */
+    uintptr_t long_grain; /* of the last long region that took a search of the tree */
+    uint32_t cursor;      /* the slot to try first */
+    _Atomic bool missed;  /* whether a thread with this number ever has */
     struct lease_slot slot[BLOCK_SLOTS];
 };
+
+_Static_assert(sizeof(struct slot_block) == BLOCK_BYTES, "block_of() rounds down to it");
 
 /* Block 0 is that of threads without a number. Its first slot always looks taken, and its hits are shared. */
 struct slots {
@@ -43,6 +45,18 @@ void slots_init(struct slots *slots);
 static inline struct slot_block *slots_mine(struct slots *slots)
 {
     return (struct slot_block *)((char *)slots->block + slots_offset);
+}
+
+static inline struct lease_slot *slots_at_cursor(struct slots *slots)
+{
+    struct slot_block *const block = slots_mine(slots);
+
+    return &block->slot[block->cursor];
+}
+
+static inline struct slot_block *block_of(struct lease_slot *slot)
+{
+    return (struct slot_block *)((uintptr_t)slot & ~(uintptr_t)(BLOCK_BYTES - 1));
 }
 
 static inline bool slot_is_empty(const struct lease_slot *slot)
@@ -73,13 +87,16 @@ static inline struct lease_slot *slots_find_empty(struct slots *slots)
     return likely(slots_offset) || slots_take_number() ? block_find_empty(slots_mine(slots)) : NULL;
 }
 
-/* Fill @slot, and return the state of @record. If that is live, the record stays pinned and unchanged. */
-static inline uint64_t slot_fill(const struct slots *slots, struct lease_slot *slot, struct record *record)
+/*
+ * Fill @slot, and return the state of @record. If that is live, the record stays pinned and unchanged, provided that
+ * @fenced is set where the slots are.
+ */
+static inline uint64_t slot_fill(struct lease_slot *slot, struct record *record, bool fenced)
 {
     WEAK_POINT("before-slot");
     atomic_store_explicit(&slot->record, record, memory_order_release);
     /* Pairs with slots_barrier(). If the load moved above the store, a leased region could be unpinned. */
-    if (unlikely(slots->fenced))
+    if (unlikely(fenced))
         atomic_thread_fence(memory_order_seq_cst);
     atomic_signal_fence(memory_order_seq_cst);
     /* Pairs with the exchange that makes a record live. */

@@ -15,12 +15,13 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-#define WRAPPED(X)                                                                                                \
-    X(malloc)                                                                                                     \
-    X(calloc)                                                                                                     \
-    X(realloc)                                                                                                    \
-    X(memalign) X(posix_memalign) X(aligned_alloc) X(valloc) X(pvalloc) X(mmap) X(mremap) X(brk) X(sbrk) X(shmat) \
-        X(pthread_create) X(thrd_create)
+#define WRAPPED(X)    \
+    X(malloc)         \
+    X(calloc)         \
+    X(realloc)        \
+    X(memalign)       \
+    X(posix_memalign) \
+    X(aligned_alloc) X(valloc) X(pvalloc) X(mmap) X(mremap) X(brk) X(sbrk) X(shmat) X(pthread_create) X(thrd_create)
 
 #define AS_INDEX(name) NEXT_##name,
 enum next { WRAPPED(AS_INDEX) NEXT_COUNT };
