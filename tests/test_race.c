@@ -1,17 +1,21 @@
 /*
  * The kernel lets one thread map an address before it has reported another's unmap of it.
  *
- * Each mapping has its generation in its first word, and each registration notes those that it saw.
+ * Each mapping has its generation in a word of its first page, and each registration notes those that it saw.
  */
+#include <malloc.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "support/deny.h"
 #include "support/recorder.h"
 
+/* Where in a page: past the header of a block. */
+enum { WORD = 64 };
+
 struct race {
     struct recorder *recorder;
-    bool without_probe;
+    bool by_malloc, without_probe;
     size_t mappings; /* for all threads together */
     counter generation, stale;
 };
@@ -19,19 +23,20 @@ struct race {
 /* A merged region has other threads' pages, which may be gone. So the kernel reads them, as it would to pin. */
 static int note_generation(struct recorder *recorder, struct registration *registration)
 {
-    const size_t pages = registration->region.length / PAGE;
+    char *const first = (char *)((uintptr_t)registration->region.addr & -PAGE);
+    const size_t pages = (registration->region.length + PAGE - 1) / PAGE;
     const struct iovec to = {registration->page_notes, pages * sizeof(uint64_t)};
     struct iovec from[COUNT_OF(registration->page_notes)];
 
     (void)recorder;
     if (pages == 1) {
-        registration->page_notes[0] = *(const uint64_t *)registration->region.addr;
+        registration->page_notes[0] = *(const uint64_t *)(first + WORD);
         return 0;
     }
     if (pages > COUNT_OF(from))
         return -EFAULT;
     for (size_t i = 0; i < pages; i++)
-        from[i] = (struct iovec){(char *)registration->region.addr + i * PAGE, sizeof(uint64_t)};
+        from[i] = (struct iovec){first + i * PAGE + WORD, sizeof(uint64_t)};
     return syscall(SYS_process_vm_readv, getpid(), &to, 1, from, pages, 0) == (long)to.iov_len ? 0 : -EFAULT;
 }
 
@@ -53,26 +58,34 @@ static void map_lease_unmap(struct crew *crew, size_t index)
     if (race->without_probe)
         deny_probe();
     for (uint64_t generation; (generation = tally(&race->generation)) <= race->mappings;) {
-        uint64_t *const memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        char *const block = race->by_malloc
+                                ? malloc(MIB)
+                                : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        uint64_t *const memory = (uint64_t *)(((uintptr_t)block & -PAGE) + WORD);
 
-        CHECK(memory != MAP_FAILED);
+        CHECK(block && block != MAP_FAILED && (char *)memory >= block);
         *memory = generation;
-        if (pincache_lookup(race->recorder->cache, memory, PAGE, 0, &lease) == 0)
+        if (pincache_lookup(race->recorder->cache, memory, sizeof(*memory), 0, &lease) == 0)
             judge(race, lease, memory);
         for (int uses = 0; uses < 3; uses++)
-            judge(race, lease_on(race->recorder, memory, PAGE, 0), memory);
-        CHECK(munmap(memory, PAGE) == 0);
+            judge(race, lease_on(race->recorder, memory, sizeof(*memory), 0), memory);
+        if (race->by_malloc)
+            free(block);
+        else
+            CHECK(munmap(block, PAGE) == 0);
         if (race->without_probe && get(&race->stale))
             break;
     }
 }
 
 /* Returns the stale leases, and adds the hits to *@hits. */
-static uint64_t run(size_t threads, size_t mappings, bool without_probe, uint64_t *hits)
+static uint64_t run(size_t threads, size_t mappings, bool by_malloc, bool without_probe, uint64_t *hits)
 {
-    struct race race = {.recorder = open_watching(), .without_probe = without_probe, .mappings = mappings};
+    /* With the threshold fixed, glibc maps and unmaps each block, where no wrapper sees. A sanitizer's would not. */
+    struct race race = {open_watching(), by_malloc && !SANITIZED, without_probe, mappings, 0, 0};
     struct crew crew;
 
+    CHECK(!race.by_malloc || mallopt(M_MMAP_THRESHOLD, MIB / 2) == 1);
     race.recorder->on_pin = note_generation;
     crew_start(&crew, threads, map_lease_unmap, &race);
     crew_join(&crew);
@@ -92,15 +105,16 @@ TEST(test_no_stale_hit_in_a_million)
     uint64_t hits = 0;
 
     /* A million mappings, and then as many more as it takes for a million hits. */
-    for (size_t round = 0; round < 4 || hits < wanted; round++)
-        assert_int_equal(run(2 + 2 * (round % 4), wanted / 4, false, &hits), 0);
+    for (size_t round = 0; round < 8 || hits < wanted; round++)
+        assert_int_equal(run(2 + 2 * (round % 4), wanted / 8, round / 4 % 2, false, &hits), 0);
 }
 
 TEST(test_the_same_race_finds_stale_hits_without_the_probe)
 {
     uint64_t hits = 0;
 
-    assert_true(run(4, 250000, true, &hits) > 0);
+    /* The hooks report what comes from mmap themselves. */
+    assert_true(run(4, 250000, getenv("TEST_HOOKS"), true, &hits) > 0);
 }
 
 int main(void)

@@ -10,6 +10,7 @@
 #include <time.h>
 
 #include "deny.h"
+#include "ucx.h"
 
 enum { DEADLINE_SECONDS = 240, NOBODY = 65534 };
 
@@ -49,6 +50,8 @@ void harness_init(void)
         deny_membarrier();
     } else if (strcmp(restriction, "no-procmap-query") == 0) {
         deny_procmap_query();
+    } else if (strncmp(restriction, "ucx-", 4) == 0) {
+        CHECK(ucx_install_hooks(restriction + 4));
     } else {
         CHECK(strcmp(restriction, "ordinary-user") == 0);
         become_ordinary();

@@ -4,9 +4,10 @@
  * Environment:
  *   TEST_SEED      repeat a run; every program that draws numbers prints its seed
  *   TEST_ONLY      run only the tests whose names match this pattern
- *   TEST_RESTRICT  run with no-membarrier, with no-procmap-query, or as an ordinary-user
- *   TEST_REQUIRE   facilities (verbs, io_uring, monitor) whose absence is a failure instead of a skip
- *   TEST_SHRINK    divide the lengths of the long loops by this, for emulated machines
+ *   TEST_RESTRICT  run with no-membarrier, with no-procmap-query, as an ordinary-user, or beside ucx-bistro or
+ * ucx-reloc hooks TEST_HOOKS     1 or 0: whether libpincache-hooks must be in force TEST_REQUIRE   facilities (verbs,
+ * io_uring, monitor) whose absence is a failure instead of a skip TEST_SHRINK    divide the lengths of the long loops
+ * by this, for emulated machines
  */
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H

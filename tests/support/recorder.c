@@ -143,6 +143,8 @@ struct recorder *open_watching(void)
 
     struct recorder *const recorder = recorder_open(PINCACHE_MONITOR_AUTO, PINCACHE_RECLAIM_THREAD);
     CHECK(stats_of(recorder->cache).monitor == PINCACHE_MONITOR_KERNEL);
+    const char *const hooks = getenv("TEST_HOOKS");
+    CHECK(!hooks || stats_of(recorder->cache).hooks == (*hooks == '1'));
     return recorder;
 }
 
