@@ -7,14 +7,14 @@ TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
 TORTURE_TESTS := $(patsubst stress/%.c,$(TORTURE)/%,$(wildcard stress/test_*.c))
 STRESS_SOURCES := $(filter-out stress/hooks.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
-$(foreach goal,stress stress-guest stress-memory stress-fenced interleavings,$(eval PACKAGES_$(goal) += libcmocka-dev))
+$(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,$(eval PACKAGES_$(goal) += libcmocka-dev))
 PACKAGES_stress-guest += guest
 
 SECONDS ?= 30
 ROUNDS ?= *
 SEEDED = $(if $(SEED),TEST_SEED='$(SEED)')
 
-.PHONY: stress stress-guest stress-memory stress-fenced stress-build interleavings proofs
+.PHONY: stress stress-guest stress-memory stress-fenced stress-hooks stress-build interleavings proofs
 stress: $(TORTURE)/torture ## torture the tree and the cache (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
 	@$(SEEDED) $< '$(SECONDS)' '$(ROUNDS)'
 
@@ -24,19 +24,22 @@ stress-guest: $(TORTURE)/torture ## the same with verbs, in the QEMU guest
 stress-fenced: $(TORTURE)/torture ## the same without membarrier
 	@$(SEEDED) TEST_RESTRICT=no-membarrier $< '$(SECONDS)' 'mock/$(ROUNDS)'
 
+stress-hooks: $(TORTURE)/torture-hooked ## the same with libpincache-hooks
+	@$(SEEDED) TEST_REQUIRE=hooks $< '$(SECONDS)' '*/kernel/*'
+
 stress-memory: $(TORTURE)/torture ## the same, and again for ten times as long, which must take no more memory
 	@$(SEEDED) stress/compare-memory $< '$(SECONDS)' '$(ROUNDS)'
 
 interleavings: $(TORTURE_TESTS) ## run the scripted schedules, the freeze tests and the linearizability check
 	@$(SEEDED) scripts/quietly $^
 
-PROOFS := mutants stress-guest tsan-proofs arm64 model fuzz stress stress-fenced interleavings
+PROOFS := mutants stress-guest tsan-proofs arm64 model fuzz stress stress-fenced stress-hooks interleavings
 PACKAGES_proofs = $(foreach goal,$(PROOFS),$(PACKAGES_$(goal)))
 proofs: SEED = 1
 proofs: SECONDS = 6
 proofs: $(PROOFS) ## a short, seeded run of each check in docs/correctness.md
 
-stress-build: $(TORTURE)/torture $(TORTURE_TESTS)
+stress-build: $(TORTURE)/torture $(TORTURE)/torture-hooked $(TORTURE_TESTS)
 
 $(B)/obj/torture/%.o: %.c $(B)/flags
 	@mkdir -p $(@D)
@@ -49,9 +52,11 @@ $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
 	@mkdir -p $(@D)
 	$(LINK) $(SHARED) $(filter %.o,$^) $(TORTURE_LIBRARY_LINK) -o $@
 
-TORTURE_LINK = $(LINK) $(filter-out %.h,$^) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN' -lcmocka
+TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..' -lcmocka
 
-$(TORTURE)/torture: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c examples/copy/loopback.c \
+$(TORTURE)/torture-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
+
+$(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c examples/copy/loopback.c \
     tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
 	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
 

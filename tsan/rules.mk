@@ -8,7 +8,8 @@ tsan: tsan-proofs ## run all tests, and tsan-proofs, under ThreadSanitizer
 
 tsan-proofs: tsan-build ## run the stress, the interleavings and a user's program under ThreadSanitizer
 	@$(SEEDED) TSAN_OPTIONS=halt_on_error=1 scripts/quietly 'tsan/check-user build/thread/tsan/user' \
-	    $(TORTURE_TESTS:$(B)/%=build/thread/%) 'build/thread/torture/torture $(SECONDS) $(ROUNDS)'
+	    $(TORTURE_TESTS:$(B)/%=build/thread/%) 'build/thread/torture/torture $(SECONDS) $(ROUNDS)' \
+	    'build/thread/torture/torture-hooked 2 mock/kernel/*'
 
 ifeq ($(SANITIZE),thread)
 tsan-build: stress-build $(B)/tsan/user

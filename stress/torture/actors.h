@@ -25,6 +25,10 @@ void pool_actors_begin(struct pincache *cache);
 void step_pool(void);
 void pool_actors_end(void);
 
+/* heap_actor.c */
+void heap_actor_begin(struct pincache *opened, enum pincache_monitor monitor);
+void step_heap(void);
+
 /* sibling_actor.c */
 void step_sibling(void);
 

@@ -37,6 +37,13 @@ struct cast {
     counter done;
 };
 
+static bool is_required(const char *facility)
+{
+    const char *const required = getenv("TEST_REQUIRE");
+
+    return required && strstr(required, facility);
+}
+
 static void act(struct crew *crew, size_t index)
 {
     struct cast *const cast = crew->shared;
@@ -87,20 +94,24 @@ static void run_tree(const struct round *round, double seconds)
 
 static void run_cache(const struct round *round, double seconds)
 {
-    static step *const steps[] = {step_reader,  step_reader,    step_writer,    step_writer,   step_writer,
-                                  step_hoarder, step_allocator, step_allocator, step_progress, step_progress,
-                                  step_visitor, step_pool,      step_pool,      step_sibling};
+    static step *const steps[] = {step_reader,   step_reader,   step_writer,    step_writer,
+                                  step_writer,   step_hoarder,  step_allocator, step_allocator,
+                                  step_progress, step_progress, step_visitor,   step_pool,
+                                  step_pool,     step_sibling,  step_heap,      step_heap};
     struct pincache_stats stats = {.struct_size = sizeof(stats)};
     struct pincache *cache;
 
     CHECK(oracle_open(round->kind, &round->config, step_in_callback, &cache) == 0);
     cache_actors_begin(cache, &round->config);
     pool_actors_begin(cache);
+    heap_actor_begin(cache, round->config.monitor);
     perform(round, steps, COUNT_OF(steps), seconds);
     pool_actors_end();
     cache_actors_end();
     oracle_check_drained(cache);
     CHECK(pincache_get_stats(cache, &stats) == 0);
+    REQUIRE(stats.hooks || stats.monitor != PINCACHE_MONITOR_KERNEL || !is_required("hooks"),
+            "the hooks are not in force");
     printf(" %7" PRIu64 " hits %6" PRIu64 " pins %5" PRIu64 " merges %6" PRIu64 " evicted %6" PRIu64 " invalidated\n",
            stats.hits, stats.pins, stats.merges, stats.evictions, stats.invalidations);
     cache_actors_check_usable();
@@ -126,11 +137,9 @@ static void run(const struct round *round, double seconds)
 
 static bool works(const char *facility, int error)
 {
-    const char *const required = getenv("TEST_REQUIRE");
-
     if (error) {
         printf("skipped: %s does not work here: %s\n", facility, strerror(error));
-        REQUIRE(!required || !strstr(required, facility), "TEST_REQUIRE names it");
+        REQUIRE(!is_required(facility), "TEST_REQUIRE names it");
     }
     return !error;
 }

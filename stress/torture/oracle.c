@@ -7,7 +7,7 @@
 
 /* A region's handle. */
 struct registration {
-    uint64_t magic;
+    uint64_t magic, number;
     counter leases;
     struct pincache_region inner; /* what the real backend sees */
     size_t first, count;          /* the buffers that it overlaps */
@@ -84,7 +84,7 @@ static int pin(void *context, struct pincache_region *region)
         return error;
     }
     region->handle = made;
-    tally(&oracle.pins);
+    made->number = tally(&oracle.pins);
     return 0;
 }
 
@@ -178,6 +178,18 @@ void oracle_leased(const struct pincache_region *region)
 void oracle_releasing(const struct pincache_region *region)
 {
     add(&registration_of(region, "P4: a region did not stay registered under its lease")->leases, (uint64_t)-1);
+}
+
+uint64_t oracle_pins(void)
+{
+    return add(&oracle.pins, 0);
+}
+
+void oracle_check_newer(const struct pincache_region *region, uint64_t pins)
+{
+    const struct registration *const it = region->handle;
+
+    REQUIRE(it->number > pins, "P3: a stale hit on a block from malloc");
 }
 
 void oracle_check_word(const struct pincache_region *region, const void *addr, uint64_t expected)

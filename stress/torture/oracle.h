@@ -33,6 +33,10 @@ void oracle_releasing(const struct pincache_region *region);
 /* The caller holds the buffers under this range, and has just leased @region for it. */
 void oracle_check_fresh(const struct pincache_region *region, const char *addr, size_t length);
 
+/* How many pins there have been; and check that a leased region is from a later one than that. */
+uint64_t oracle_pins(void);
+void oracle_check_newer(const struct pincache_region *region, uint64_t pins);
+
 /* Now and then, check that the device reads @expected at @addr through a leased region. */
 void oracle_check_word(const struct pincache_region *region, const void *addr, uint64_t expected);
 
