@@ -1,5 +1,5 @@
 # Run "make help" for the targets and the switches.
-VERSION := 0.1.0
+VERSION := $(shell sed -n 's/^.define PINCACHE_VERSION_STRING "\(.*\)"/\1/p' include/pincache/pincache.h)
 ABI := 0
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
@@ -20,40 +20,66 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER) -pthread $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) $(SANITIZER) -pthread $(CFLAGS) $(LDFLAGS)
 
-LIBRARY_FLAGS := -Isrc -Wconversion -fPIC -fvisibility=hidden -fno-plt -fno-semantic-interposition $(if $(filter 1,$(INLINE_RCU)),-D_LGPL_SOURCE)
+LIBRARY_FLAGS := -Isrc -DPINCACHE_LIBRARY -Wconversion -fPIC -fvisibility=hidden -fno-plt -fno-semantic-interposition \
+    $(if $(filter 1,$(INLINE_RCU)),-D_LGPL_SOURCE)
 # nodelete: our threads outlive dlclose. now: the monitor's thread must never wait for the dynamic linker's lock.
 SHARED = -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
-CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c src/pool/*.c)
+CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c src/pool/*.c src/version/*.c)
 LIBRARY_SOURCES := $(CORE_SOURCES) src/verbs/verbs.c src/uring/uring.c
-NAMES := pincache pincache-verbs pincache-uring
-LIBRARIES := $(NAMES:%=$(B)/lib%.so)
 COPY_SOURCES := examples/copy.c $(wildcard examples/copy/*.c)
+
+# $(call declares,HEADER,FUNCTION) is not empty if the compiler finds the one in the other, or setup is about to see to it.
+declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $(1) -x c /dev/null \
+    2>/dev/null | grep -ow $(2)))
+ALL_BACKENDS := verbs uring
+BACKENDS := $(if $(call declares,infiniband/verbs.h,ibv_reg_mr),verbs) \
+    $(if $(call declares,liburing.h,io_uring_register_buffers_sparse),uring)
+ifneq ($(filter-out $(ALL_BACKENDS),$(BACKENDS)),)
+$(error BACKENDS may hold verbs and uring, not "$(filter-out $(ALL_BACKENDS),$(BACKENDS))")
+endif
+LEFT_OUT := $(filter-out $(BACKENDS),$(ALL_BACKENDS))
+NEEDS_verbs := -libverbs
+NEEDS_uring := -luring
+NAMES := pincache $(BACKENDS:%=pincache-%)
+LIBRARIES := $(NAMES:%=$(B)/lib%.so)
+ARCHIVES := $(NAMES:%=$(B)/lib%.a)
+
+# The programs that are installed. Each is linked from OBJECTS_<name>.
+PROGRAMS := pincache-info $(if $(LEFT_OUT),,pincache-copy)
+OBJECTS_pincache-copy := $(call objects,$(COPY_SOURCES))
+# $(call link_program,NAME), which wants an rpath and an output.
+link_program = $(CC) $(SANITIZER) -pthread $(CFLAGS) -L$(B) $(LDFLAGS) $(OBJECTS_$(1)) $(NAMES:%=-l%) \
+    $(foreach backend,$(BACKENDS),$(NEEDS_$(backend))) -ldl
 
 CLANG_PACKAGES := clang libclang-rt-dev llvm
 PEER_PACKAGES := libucx-dev libopenmpi-dev openmpi-bin
 
-.PHONY: all core help setup demo install clean FORCE
+.PHONY: all core help setup demo clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(LIBRARIES) $(B)/pincache-copy ## build the libraries and pincache-copy
-core: $(B)/libpincache.so ## build libpincache alone, which needs only liburcu and ck
+all: $(LIBRARIES) $(ARCHIVES) $(PROGRAMS:%=$(B)/%) ## build the libraries, pincache-info and pincache-copy
+	@$(if $(LEFT_OUT),echo 'Left out: $(LEFT_OUT:%=libpincache-%) pincache-copy (see "Backends" in docs/building.md)')
+
+core: $(B)/libpincache.so $(B)/libpincache.a ## build libpincache alone, which needs only liburcu and ck
 
 help: ## show this list
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(filter-out %.d,$(MAKEFILE_LIST))
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(filter-out %.d,$(MAKEFILE_LIST))
 	@echo
 	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
 	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
-	@echo '  PREFIX=, LIBDIR=, DESTDIR=   where install puts things'
+	@echo "  BACKENDS='verbs uring'    build these; by default, those whose headers are there"
+	@echo '  OPENMPI=yes|no            install the Open MPI component; by default, if it can be built'
+	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
 
 # Each rules.mk adds what its goals need to PACKAGES_<goal>.
 SETUP_GOALS = $(or $(filter-out setup,$(MAKECMDGOALS)),test)
 setup: ## install the packages that the other goals named with it need
 	@scripts/setup $(if $(SANITIZE),$(CLANG_PACKAGES)) $(foreach goal,$(SETUP_GOALS),$(PACKAGES_$(goal)))
 
-demo: all ## copy a real file through real registrations (FILE= picks it)
+demo: all $(B)/pincache-copy ## copy a real file through real registrations (FILE= picks it)
 	@DEMO_SETUP=$(filter setup,$(MAKECMDGOALS)) scripts/demo $(B)/pincache-copy $(if $(FILE),'$(FILE)')
 
 # Everything that is compiled depends on this file: it changes with the flags, and it waits for setup under make -j.
@@ -70,29 +96,34 @@ $(call objects,$(LIBRARY_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS)
 $(B)/libpincache.so.$(ABI): $(call objects,$(CORE_SOURCES)) src/exports.map
 	$(LINK) $(SHARED) $(filter %.o,$^) -lurcu-bp -o $@
 
-$(B)/libpincache-verbs.so.$(ABI): $(call objects,src/verbs/verbs.c) $(B)/libpincache.so
-	$(LINK) $(SHARED) $< -L$(B) -lpincache -libverbs -o $@
+$(B)/libpincache-verbs.so.$(ABI) $(B)/obj/pincache-verbs.o: $(call objects,src/verbs/verbs.c)
+$(B)/libpincache-uring.so.$(ABI) $(B)/obj/pincache-uring.o: $(call objects,src/uring/uring.c)
+$(B)/obj/pincache.o: $(call objects,$(CORE_SOURCES))
 
-$(B)/libpincache-uring.so.$(ABI): $(call objects,src/uring/uring.c) $(B)/libpincache.so
-	$(LINK) $(SHARED) $< -L$(B) -lpincache -luring -o $@
+$(ALL_BACKENDS:%=$(B)/libpincache-%.so.$(ABI)): $(B)/libpincache-%.so.$(ABI): $(B)/libpincache.so
+	$(LINK) $(SHARED) $(filter %.o,$^) $(B)/libpincache.so $(NEEDS_$*) -o $@
 
 $(LIBRARIES): %: %.$(ABI)
 	ln -sf $(<F) $@
 
-$(B)/pincache-copy: $(call objects,$(COPY_SOURCES)) $(LIBRARIES)
-	$(LINK) $(filter %.o,$^) -L$(B) -Wl,-rpath,'$$ORIGIN' $(NAMES:%=-l%) -libverbs -luring -o $@
+# A static library is one object: its inner names cannot clash with a program's, and no constructor is left behind.
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
+# gcc would keep the link-time optimiser's bytecode, in which objcopy can hide nothing.
+MACHINE_CODE = $(if $(filter -flto%,$(CFLAGS)),$(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
+$(NAMES:%=$(B)/obj/%.o):
+	$(CC) $(filter-out --coverage -fprofile% -fsanitize%,$(CFLAGS)) $(MACHINE_CODE) -fPIC -r -nostdlib $^ -o $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' $@
 
-install: $(LIBRARIES) ## install the libraries, headers and pkg-config files
-	install -d '$(DESTDIR)$(PREFIX)/include/pincache' '$(DESTDIR)$(LIBDIR)/pkgconfig'
-	install -m 644 include/pincache/*.h '$(DESTDIR)$(PREFIX)/include/pincache'
-	set -e; for name in $(NAMES); do \
-	    install -m 755 $(B)/lib$$name.so.$(ABI) '$(DESTDIR)$(LIBDIR)'; \
-	    ln -sf lib$$name.so.$(ABI) '$(DESTDIR)$(LIBDIR)'/lib$$name.so; \
-	    case $$name in *-verbs) needs='pincache libibverbs';; *-uring) needs='pincache liburing';; *) needs=;; esac; \
-	    printf '%s\n' "Name: $$name" 'Description: A cache of memory registrations' 'Version: $(VERSION)' \
-	        "Requires: $$needs" 'Cflags: -I$(PREFIX)/include' "Libs: -L$(LIBDIR) -l$$name" \
-	        >'$(DESTDIR)$(LIBDIR)'/pkgconfig/$$name.pc; \
-	done
+$(ARCHIVES): $(B)/lib%.a: $(B)/obj/%.o
+	rm -f $@ && $(AR) rcsD $@ $<
+
+$(B)/backends: FORCE
+	@mkdir -p $(@D)
+	@echo '$(BACKENDS)' | cmp -s - $@ || echo '$(BACKENDS)' >$@
+
+$(B)/pincache-copy: $(OBJECTS_pincache-copy)
+$(B)/pincache-copy $(B)/pincache-info: $(LIBRARIES) $(B)/backends
+	$(call link_program,$(@F)) -Wl,-rpath,'$$ORIGIN' -o $@
 
 clean: ## remove all that was built
 	rm -rf build

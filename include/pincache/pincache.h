@@ -19,6 +19,28 @@
 #include <stdint.h>
 #include <stdio.h>
 
+/** The version of these headers. Within one major version, later libraries run earlier programs. */
+#define PINCACHE_VERSION_MAJOR 0
+#define PINCACHE_VERSION_MINOR 1
+#define PINCACHE_VERSION_PATCH 0
+#define PINCACHE_VERSION_STRING "0.1.0"
+
+/** Whether these headers are of this version or a later one. It works in #if. */
+#define PINCACHE_VERSION_AT_LEAST(major, minor, patch)                                              \
+    (PINCACHE_VERSION_MAJOR * 1000000L + PINCACHE_VERSION_MINOR * 1000L + PINCACHE_VERSION_PATCH >= \
+     1000000L * (major) + 1000L * (minor) + (patch))
+
+/* Or gcc takes the pointer for a read, and warns of a buffer fresh from malloc. Inside the library it is the reverse.
+ */
+#if defined(__GNUC__) && __GNUC__ >= 11 && defined(__has_attribute) && !defined(PINCACHE_LIBRARY)
+#if __has_attribute(__access__)
+#define PINCACHE_ADDRESS_ONLY(parameter) __attribute__((__access__(__none__, parameter)))
+#endif
+#endif
+#ifndef PINCACHE_ADDRESS_ONLY
+#define PINCACHE_ADDRESS_ONLY(parameter)
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -27,9 +49,9 @@ extern "C" {
 struct pincache;
 struct pincache_lease;
 
+/** The flags of a request. */
 enum {
-    /* Rights: the same bits as IBV_ACCESS_*. Local read is always granted; remote write and atomic imply local write.
-     */
+    /* Rights, with the bits of IBV_ACCESS_*. Local read is always granted; remote write and atomic add local write. */
     PINCACHE_LOCAL_WRITE = 1,
     PINCACHE_REMOTE_WRITE = 2,
     PINCACHE_REMOTE_READ = 4,
@@ -64,6 +86,7 @@ struct pincache_region {
     void *arg;       /* likewise */
 };
 
+/** The flags of a backend. */
 enum {
     /*
      * Its pins count against RLIMIT_MEMLOCK. Caches with such backends are siblings: when pin fails with -ENOMEM in
@@ -93,10 +116,11 @@ struct pincache_backend {
     int (*unpin)(void *context, const struct pincache_region *region);
     /* Optional. Runs after the last unpin, even a failed one, but not when pincache_open() fails. */
     void (*close)(void *context);
-    size_t default_max_bytes;
-    uint64_t flags; /* PINCACHE_BACKEND_* */
+    size_t default_max_bytes; /* for a cache whose config and environment set none */
+    uint64_t flags;           /* PINCACHE_BACKEND_* */
 };
 
+/** What a cache is opened with. Only struct_size and the backend must be set. */
 struct pincache_config {
     size_t struct_size;
     const struct pincache_backend *backend;
@@ -106,6 +130,7 @@ struct pincache_config {
     size_t max_regions; /* default: PINCACHE_MAX_REGIONS, else 65536 */
 };
 
+/** What a cache holds, and what it has done since it was opened. */
 struct pincache_stats {
     size_t struct_size;
     enum pincache_monitor monitor; /* the one in use: never AUTO */
@@ -121,6 +146,9 @@ struct pincache_stats {
     uint64_t pin_failures, unpin_failures;
     uint64_t hooks; /* 1 if libpincache-hooks is in force, so that hits under KERNEL need no system call; else 0 */
 };
+
+/** The version of the library that is loaded, in the form of PINCACHE_VERSION_STRING. Safe anywhere. */
+const char *pincache_version(void);
 
 /**
  * Make a cache. Reads the PINCACHE_* environment variables, and names a bad one on stderr.
@@ -149,7 +177,7 @@ int pincache_force_close(struct pincache *cache);
  *
  * A hit takes no lock. A miss calls the backend, and waits for no other thread's pin. A new cached region is whole
  * pages, may be widened over its neighbours, and has only the rights asked for. Memory that the monitor cannot watch is
- * pinned for this one use.
+ * pinned for this one use. The lease holds the whole region.
  *
  * When a limit is reached or the backend is full, it evicts idle regions. Outside callbacks it also waits for room that
  * other threads are freeing, until they have made no headway for a second.
@@ -158,6 +186,7 @@ int pincache_force_close(struct pincache *cache);
  * alone is over max_bytes, or memory ran out; the backend's error; -EINVAL; or -ESHUTDOWN in a callback that keeps a
  * closing cache busy.
  */
+PINCACHE_ADDRESS_ONLY(2)
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                      struct pincache_lease **lease);
 
@@ -168,6 +197,7 @@ int pincache_acquire(struct pincache *cache, const void *addr, size_t length, un
  *
  * Return: 0, -ENOENT if no such region is cached, or -EINVAL.
  */
+PINCACHE_ADDRESS_ONLY(2)
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                     struct pincache_lease **lease);
 
@@ -177,10 +207,12 @@ int pincache_lookup(struct pincache *cache, const void *addr, size_t length, uns
  * @tag names the allocation and must not be 0. A hit needs an equal tag, and a miss kills every overlapping region
  * that has another. The region is exactly these bytes. @arg reaches pin as region->arg.
  */
+PINCACHE_ADDRESS_ONLY(2)
 int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
                             void *arg, struct pincache_lease **lease);
 
 /** As pincache_lookup(), among the regions that have @tag. Kills nothing. */
+PINCACHE_ADDRESS_ONLY(2)
 int pincache_lookup_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
                            struct pincache_lease **lease);
 
@@ -208,9 +240,11 @@ void pincache_release(struct pincache_lease *lease);
  * Safe inside malloc, free and signal handlers: it allocates nothing, takes no lock, calls no backend and keeps errno.
  * A length past the end of the address space is clamped.
  */
+PINCACHE_ADDRESS_ONLY(2)
 void pincache_invalidate(struct pincache *cache, const void *addr, size_t length);
 
 /** pincache_invalidate() on every open cache. Safe beside open and close too. */
+PINCACHE_ADDRESS_ONLY(1)
 void pincache_invalidate_all(const void *addr, size_t length);
 
 /**
@@ -261,6 +295,7 @@ int pincache_get_stats(struct pincache *cache, struct pincache_stats *stats);
  */
 int pincache_dump(struct pincache *cache, FILE *out);
 
+#undef PINCACHE_ADDRESS_ONLY
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

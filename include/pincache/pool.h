@@ -19,6 +19,7 @@ extern "C" {
 
 struct pincache_pool;
 
+/** What a pool is made with. */
 struct pincache_pool_config {
     size_t struct_size;
     unsigned access;     /* the rights of every segment; default: PINCACHE_LOCAL_WRITE */

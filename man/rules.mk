@@ -1,0 +1,7 @@
+# The manual pages, made from the headers' comments: those of each header in a directory of its name.
+.PHONY: man
+man: $(patsubst include/pincache/%.h,$(B)/man/%/made,$(wildcard include/pincache/*.h)) ## make the manual pages, in build/man
+
+$(B)/man/%/made: include/pincache/%.h include/pincache/pincache.h man/pages.awk
+	@rm -rf $(@D) && mkdir -p $(@D)
+	awk -v directory=$(@D) -v version=$(VERSION) -f man/pages.awk $< >$@

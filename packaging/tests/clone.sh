@@ -1,0 +1,78 @@
+#!/bin/bash
+# Usage: clone.sh SOURCE-ARCHIVE
+#
+# A user's way: clone what is committed, install it, and follow the manual. Sources that are not in git are put there
+# from the archive first.
+# shellcheck source=packaging/tests/common.sh
+. packaging/tests/common.sh
+
+origin=$PWD prefix=$work/prefix libdir=$work/prefix/lib
+if [[ ! -e .git ]]; then
+    origin=$work/origin
+    git init --quiet "$origin"
+    tar -xf "$1" -C "$origin" --strip-components=1
+    git -C "$origin" add .
+    git -C "$origin" -c user.name=test -c user.email= commit --quiet --message=sources
+fi
+git -c advice.detachedHead=false clone --quiet --depth=1 "file://$origin" "$work/clone"
+cd "$work/clone"
+
+test_each_function_has_a_manual_page() {
+    local name
+    cd "$prefix/share/man"
+    lacks '(WARNING|ERROR|UNSUPP): ([^m.]|missing [^d])' sh -c 'mandoc -T lint -W warning man3/* || :'
+    for name in $1; do
+        has "[ *]$name\(" cat "man3/$name.3"
+    done
+}
+
+# The C blocks that start with an #include are whole files, and those with a main are programs.
+test_the_examples_of_the_manual_work() {
+    local example status
+    mkdir "$work/examples"
+    awk -v to="$work/examples/" '
+        /^```/ { file = ""; starting = /^```c$/; next }
+        starting && /^#include/ { file = FILENAME; sub(/.*\//, "", file); file = to file "-" FNR ".c" }
+        { starting = 0 }
+        file { print >file }' "$prefix"/share/doc/pincache/{README.md,docs/*.md}
+    has 'int main' cat "$work"/examples/README*.c
+    for example in "$work"/examples/*.c; do
+        if ! grep -q '^int main' "$example"; then
+            with_pkg_config 'pincache-verbs pincache-uring' cc -O2 -c "$example" -o "$example.o"
+            continue
+        fi
+        with_pkg_config 'pincache-verbs pincache-uring' cc -O2 "$example" -o "$example.out"
+        status=0
+        "$example.out" >"$example.txt" || status=$?
+        if grep -E '^(note|problem) +(io_uring|monitor)' < <("$prefix/bin/pincache-info"); then
+            echo "${example##*/} does not work here"
+            continue
+        fi
+        ((status == 0))
+        # What it prints is in its last comment.
+        has "^$(grep -oP '/\* \K.*(?= \*/)' "$example" | tail -n 1)\$" cat "$example.txt"
+    done
+}
+
+test_the_links_of_the_manual_lead_somewhere() {
+    local page link file
+    for page in "$prefix"/share/doc/pincache/{README.md,docs/*.md}; do
+        while read -r link; do
+            file=${link%#*}
+            file=${file:+${page%/*}/$file}
+            [[ -e ${file:=$page} ]] || fail "${page##*/} links to $link, which does not exist"
+            [[ $link != *'#'* ]] ||
+                has "^${link#*#}\$" sed -nE '/^#+ /{s/^#+ //; s/[^[:alnum:] _-]//g; s/ /-/g; s/.*/\L&/p}' "$file"
+        done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page")
+    done
+}
+
+functions=$(declared_functions)
+make install PREFIX="$prefix"
+lacks . git status --porcelain
+cd "$work"
+rm -rf clone
+use_installation "$prefix" "$libdir"
+test_each_function_has_a_manual_page "$functions"
+test_the_examples_of_the_manual_work
+test_the_links_of_the_manual_lead_somewhere

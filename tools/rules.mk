@@ -1,0 +1,17 @@
+# pincache-info. It reads the settings with the library's own code, and checks the backends that were built.
+INFO_SOURCES := $(wildcard tools/info/*.c)
+OBJECTS_pincache-info := $(call objects,$(filter-out $(LEFT_OUT:%=tools/info/%.c),$(INFO_SOURCES)) \
+    src/cache/environment.c src/cache/parse.c)
+PACKAGES_test-info += jq libcmocka-dev libjemalloc2
+
+$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion -DSONAME_SUFFIX='".so.$(ABI)"'
+$(B)/pincache-info: $(OBJECTS_pincache-info)
+
+.PHONY: test-info
+test-info: all $(B)/tools/restricted
+	@scripts/quietly 'tools/tests/info.sh $(B)'
+
+$(B)/obj/tools/tests/restricted.o tidy/tools/tests/restricted.c: private OBJECT_FLAGS = -Itests
+$(B)/tools/restricted: $(call objects,tools/tests/restricted.c tests/support/harness.c tests/support/deny.c)
+	@mkdir -p $(@D)
+	$(LINK) $^ -lcmocka -o $@
