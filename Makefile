@@ -71,7 +71,7 @@ help: ## show this list
 	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
 	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
 	@echo "  BACKENDS='verbs uring'    build these; by default, those whose headers are there"
-	@echo '  OPENMPI=yes|no            install the Open MPI component; by default, if it can be built'
+	@echo '  OPENMPI=yes|no            build and install the Open MPI component; by default, if it can be built'
 	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
 
 # Each rules.mk adds what its goals need to PACKAGES_<goal>.
@@ -112,7 +112,7 @@ OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 MACHINE_CODE = $(if $(filter -flto%,$(CFLAGS)),$(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
 $(NAMES:%=$(B)/obj/%.o):
 	$(CC) $(filter-out --coverage -fprofile% -fsanitize%,$(CFLAGS)) $(MACHINE_CODE) -fPIC -r -nostdlib $^ -o $@
-	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' $@
+	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' --localize-symbol='*.*' $@
 
 $(ARCHIVES): $(B)/lib%.a: $(B)/obj/%.o
 	rm -f $@ && $(AR) rcsD $@ $<

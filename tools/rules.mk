@@ -11,6 +11,9 @@ $(B)/pincache-info: $(OBJECTS_pincache-info)
 test-info: all $(B)/tools/restricted
 	@scripts/quietly 'tools/tests/info.sh $(B)'
 
+# For tools/tests/rdma.sh, which runs in the guest of "make test".
+test-build: $(B)/tools/restricted
+
 $(B)/obj/tools/tests/restricted.o tidy/tools/tests/restricted.c: private OBJECT_FLAGS = -Itests
 $(B)/tools/restricted: $(call objects,tools/tests/restricted.c tests/support/harness.c tests/support/deny.c)
 	@mkdir -p $(@D)

@@ -7,7 +7,7 @@
 . packaging/tests/common.sh
 
 origin=$PWD prefix=$work/prefix libdir=$work/prefix/lib
-if [[ ! -e .git ]]; then
+if [[ ! -e .git ]] || ! git rev-parse --verify --quiet HEAD >/dev/null; then
     origin=$work/origin
     git init --quiet "$origin"
     tar -xf "$1" -C "$origin" --strip-components=1
@@ -68,7 +68,10 @@ test_the_links_of_the_manual_lead_somewhere() {
 }
 
 functions=$(declared_functions)
+make
+touch "$work/built"
 make install PREFIX="$prefix"
+lacks . find build -newer "$work/built"
 lacks . git status --porcelain
 cd "$work"
 rm -rf clone
