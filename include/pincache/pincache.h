@@ -193,7 +193,8 @@ int pincache_acquire(struct pincache *cache, const void *addr, size_t length, un
 /**
  * Lease a cached region that covers [addr, addr + length) with the rights in @flags.
  *
- * Never blocks and never calls the backend. Under the kernel monitor it may also fail while an unmap is reported.
+ * Never blocks and never calls the backend. Under the kernel monitor, while an unmap is being reported, it may spin for
+ * some microseconds and then fail.
  *
  * Return: 0, -ENOENT if no such region is cached, or -EINVAL.
  */

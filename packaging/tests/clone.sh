@@ -20,7 +20,8 @@ cd "$work/clone"
 test_each_function_has_a_manual_page() {
     local name
     cd "$prefix/share/man"
-    lacks '(WARNING|ERROR|UNSUPP): ([^m.]|missing [^d])' sh -c 'mandoc -T lint -W warning man3/* || :'
+    # They have no date, and some only point to another.
+    lacks . sh -c 'mandoc -T lint -W warning man3/* 2>&1 | grep -v "missing date\|so is fragile" || :'
     for name in $1; do
         has "[ *]$name\(" cat "man3/$name.3"
     done
@@ -56,17 +57,18 @@ test_the_examples_of_the_manual_work() {
 
 test_the_links_of_the_manual_lead_somewhere() {
     local page link file
-    for page in "$prefix"/share/doc/pincache/{README.md,docs/*.md}; do
+    for page in ./README.md docs/*.md; do
         while read -r link; do
             file=${link%#*}
             file=${file:+${page%/*}/$file}
             [[ -e ${file:=$page} ]] || fail "${page##*/} links to $link, which does not exist"
             [[ $link != *'#'* ]] ||
                 has "^${link#*#}\$" sed -nE '/^#+ /{s/^#+ //; s/[^[:alnum:] _-]//g; s/ /-/g; s/.*/\L&/p}' "$file"
-        done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page")
+        done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page" || :)
     done
 }
 
+test_the_links_of_the_manual_lead_somewhere
 functions=$(declared_functions)
 make
 touch "$work/built"
@@ -78,4 +80,3 @@ rm -rf clone
 use_installation "$prefix" "$libdir"
 test_each_function_has_a_manual_page "$functions"
 test_the_examples_of_the_manual_work
-test_the_links_of_the_manual_lead_somewhere
