@@ -48,6 +48,10 @@ static struct recorder *recorder;
 static void open_hooked(void)
 {
     recorder = open_watching();
+    if (__has_feature(thread_sanitizer) && !stats_of(recorder->cache).hooks) {
+        recorder_close(recorder);
+        lacks("hearing of ThreadSanitizer's aligned blocks", EOPNOTSUPP);
+    }
     assert_int_equal(stats_of(recorder->cache).hooks, 1);
 }
 

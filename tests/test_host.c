@@ -314,7 +314,12 @@ static void close_the_monitors_descriptor(void *unused)
 
 TEST(test_a_host_that_closes_our_descriptor_gets_no_stale_hit_and_no_hang)
 {
-    require_monitor();
+    struct recorder *const recorder = open_watching();
+    const bool hooked = stats_of(recorder->cache).hooks;
+
+    recorder_close(recorder);
+    if (hooked)
+        lacks("the probe that finds it closed", EOPNOTSUPP);
     in_child(close_the_monitors_descriptor, NULL);
 }
 

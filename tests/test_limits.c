@@ -282,6 +282,30 @@ static void *lease_page_zero(void *recorder)
     return lease_on(recorder, fake_page(0), PAGE, 0);
 }
 
+static int pin_slowly(struct recorder *recorder, struct registration *registration)
+{
+    return unpin_slowly(recorder, registration);
+}
+
+TEST(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region)
+{
+    struct recorder *const recorder = open_limited(0, 1, MANUAL);
+    struct stop stop = {0};
+    void *lease;
+
+    recorder->on_pin = pin_slowly;
+    recorder->shared = &stop;
+    const pthread_t thread = spawn(lease_page_zero, recorder);
+    WAIT_UNTIL(get(&stop.arrived));
+    refused_at_once(recorder, lone_page(1), PAGE, 0);
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    refused_at_once(recorder, lone_page(1), PAGE, 0);
+    set(&stop.open, 1);
+    assert_int_equal(pthread_join(thread, &lease), 0);
+    pincache_release(lease);
+    recorder_close(recorder);
+}
+
 static void *release_soon(void *lease)
 {
     give_it_time();
@@ -318,6 +342,7 @@ int main(void)
         ENTRY(test_among_small_misses_a_large_request_neither_starves_nor_hopes_for_ever),
         ENTRY(test_a_request_waits_a_second_for_another_threads_unpin),
         ENTRY(test_an_unpin_that_needs_room_neither_waits_for_itself_nor_recurses_without_end),
+        ENTRY(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region),
         ENTRY(test_a_region_merged_before_other_threads_came_does_not_make_them_fail),
     };
 

@@ -50,6 +50,8 @@ static int use_pieces(struct pincache *cache, size_t first, size_t count)
 static void become_limited(void)
 {
     memory = map_pages(4 * LIMIT / PAGE);
+    /* io_uring charges the whole of a huge page. A kernel without them refuses the advice. */
+    madvise(memory, 4 * LIMIT, MADV_NOHUGEPAGE);
     CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){LIMIT, LIMIT}) == 0 && setuid(100000 + (uid_t)getpid()) == 0);
 }
 

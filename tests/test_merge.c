@@ -116,6 +116,27 @@ TEST(test_a_merged_range_that_the_backend_rejects_gives_way_to_the_request)
     }
 }
 
+static int be_full_once(struct recorder *recorder, struct registration *registration)
+{
+    (void)registration;
+    return bump(recorder->shared) == 2 ? -ENOMEM : 0;
+}
+
+TEST(test_a_backend_that_was_full_once_does_not_hold_merging_back_for_good)
+{
+    struct recorder *const recorder = open_manual();
+    counter calls = 0;
+
+    recorder->on_pin = be_full_once;
+    recorder->shared = &calls;
+    use(recorder, lone_page(100), PAGE, 0);
+    use(recorder, lone_page(101), PAGE, 0);
+    struct pincache_lease *const held = lease_on(recorder, fake_page(0), 10 * PAGE, 0);
+    assert_int_equal(pages_leased(recorder, 10, 10, 0), 20);
+    pincache_release(held);
+    recorder_close(recorder);
+}
+
 static int discard_page_zero_if_long(struct recorder *recorder, struct registration *registration)
 {
     if (registration->region.length > PAGE)
@@ -198,6 +219,7 @@ int main(void)
         ENTRY(test_neighbouring_pages_in_order_pin_at_most_three_times_their_bytes),
         ENTRY(test_windows_over_one_array_stop_registering),
         ENTRY(test_a_merged_range_that_the_backend_rejects_gives_way_to_the_request),
+        ENTRY(test_a_backend_that_was_full_once_does_not_hold_merging_back_for_good),
         ENTRY(test_a_donor_that_goes_during_the_pin_takes_the_merged_region_with_it),
         ENTRY(test_the_kernel_monitor_sees_the_added_pages_go),
         ENTRY(test_no_hit_is_stale_while_neighbours_merge_over_pages_that_go),

@@ -29,11 +29,6 @@ static void mark_counted(struct pincache *cache)
     }
 }
 
-static bool is_charged(uint64_t state)
-{
-    return state & (RECORD_PINNED | RECORD_PENDING) || (state & RECORD_ONCE && record_leases(state));
-}
-
 static bool is_held(uint64_t state)
 {
     return state & (RECORD_SLOTTED | RECORD_STUCK) || (state & RECORD_COUNTED && record_leases(state));
@@ -58,7 +53,7 @@ struct census census_take(struct pincache *cache, bool await_merged)
 
         if (state & spent)
             atomic_fetch_and_explicit(&record->state, ~spent, memory_order_relaxed);
-        if (!is_charged(state))
+        if (!(state & (RECORD_PINNING | RECORD_PINNED)))
             continue;
         /* Its lessee holds more than it asked for, and more than its share. That is our doing, so it is no reason. */
         const bool oversized = state & RECORD_MERGED && !(state & RECORD_STUCK) && record->region.length > share;

@@ -47,7 +47,7 @@ static struct record *new_record(struct pincache *cache, const struct request *r
     if (cache->slots.fenced || !range.base)
         flags |= RECORD_ODD;
     /* Pairs with state_of() in census.c. */
-    atomic_store_explicit(&record->state, flags | record->region.access, memory_order_release);
+    atomic_store_explicit(&record->state, flags | RECORD_PINNING | record->region.access, memory_order_release);
     return record;
 }
 
@@ -99,11 +99,11 @@ static int pin_once(struct pincache *cache, const struct request *request, struc
 
     const int error = region_pin(cache, record);
     if (error) {
-        atomic_fetch_sub_explicit(&record->state, RECORD_LEASE, memory_order_relaxed);
+        atomic_store_explicit(&record->state, RECORD_ONCE, memory_order_relaxed);
         reclaim_now(cache, record);
         return error;
     }
-    atomic_fetch_or_explicit(&record->state, RECORD_PINNED, memory_order_relaxed);
+    atomic_fetch_xor_explicit(&record->state, RECORD_PINNING | RECORD_PINNED, memory_order_relaxed);
     *lease = lease_of_count(record);
     return 0;
 }
@@ -220,7 +220,7 @@ static struct pincache_lease *first_lease(struct pincache *cache, struct record 
 
 static void abandon(struct pincache *cache, struct record *record, struct pincache_lease *lease)
 {
-    region_kill(cache, record, RECORD_ALIVE);
+    atomic_fetch_and_explicit(&record->state, ~(RECORD_PENDING | RECORD_PINNING), memory_order_relaxed);
     lease_end(lease);
     reclaim_now(cache, record);
 }
@@ -231,7 +231,7 @@ static bool go_live(struct record *record)
     uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed), next;
 
     do {
-        next = (state & RECORD_PENDING ? state ^ RECORD_ALIVE : state) | RECORD_PINNED;
+        next = (state & RECORD_PENDING ? state ^ RECORD_ALIVE : state) ^ (RECORD_PINNING | RECORD_PINNED);
         /* Releases the region to slot_fill(), take_count() and region_kill(). seq_cst for merge_retire(). */
     } while (!atomic_compare_exchange_weak_explicit(&record->state, &state, next, memory_order_seq_cst,
                                                     memory_order_relaxed));

@@ -37,7 +37,8 @@
 #define RECORD_ABSORBED (UINT64_C(1) << 19) /* a merged region relies on it: see merge.h */
 #define RECORD_COUNTED (UINT64_C(1) << 20)  /* this and the next are the marks of census.c */
 #define RECORD_SLOTTED (UINT64_C(1) << 21)
-#define RECORD_ODD (UINT64_C(1) << 22) /* not for the fast path: a hit needs a fence, or it covers NULL */
+#define RECORD_ODD (UINT64_C(1) << 22)     /* not for the fast path: a hit needs a fence, or it covers NULL */
+#define RECORD_PINNING (UINT64_C(1) << 23) /* its miss is under way, even if it has been killed */
 #define RECORD_LEASE (UINT64_C(1) << 24)
 
 #define RECORD_ALIVE (RECORD_LIVE | RECORD_PENDING)

@@ -64,8 +64,8 @@ bool room_extend(struct pincache *cache, uint64_t bytes)
 size_t room_share(const struct pincache *cache)
 {
     const uint64_t ceiling = count_of(&cache->room.ceiling), charged = count_of(&cache->room.bytes);
-    /* A backend that has taken more since it last refused has shown that it can. */
-    const uint64_t limit = !ceiling ? cache->settings.max_bytes : ceiling > charged ? ceiling : charged;
+    /* A backend that has taken far more since it refused was not full for good. */
+    const uint64_t limit = !ceiling || charged / 2 > ceiling ? cache->settings.max_bytes : ceiling;
 
     return limit == SIZE_MAX ? SIZE_MAX : limit / slots_users(&cache->slots);
 }

@@ -2,12 +2,12 @@
  * What every test program uses: a deadline for each test, seeded random numbers, threads and child processes.
  *
  * Environment:
- *   TEST_SEED      repeat a run; every program that draws numbers prints its seed
- *   TEST_ONLY      run only the tests whose names match this pattern
- *   TEST_RESTRICT  run with no-membarrier, with no-procmap-query, as an ordinary-user, or beside ucx-bistro or
- * ucx-reloc hooks TEST_HOOKS     1 or 0: whether libpincache-hooks must be in force TEST_REQUIRE   facilities (verbs,
- * io_uring, monitor) whose absence is a failure instead of a skip TEST_SHRINK    divide the lengths of the long loops
- * by this, for emulated machines
+ * - TEST_SEED repeats a run. Every program that draws numbers prints its seed.
+ * - TEST_ONLY runs only the tests whose names match this pattern.
+ * - TEST_RESTRICT is no-membarrier, no-procmap-query, ordinary-user, or ucx-bistro or ucx-reloc for UCX's hooks.
+ * - TEST_HOOKS is 1 or 0: whether libpincache-hooks must be in force.
+ * - TEST_REQUIRE names facilities (verbs, io_uring, monitor) whose absence is a failure instead of a skip.
+ * - TEST_SHRINK divides the lengths of the long loops, for slow machines.
  */
 #ifndef TESTS_HARNESS_H
 #define TESTS_HARNESS_H
