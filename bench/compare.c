@@ -1,5 +1,6 @@
 /*
- * compare DIRECTORY [WORKLOAD...]: run the workloads on the peers in DIRECTORY and print a table.
+ * compare DIRECTORY [WORKLOAD...]: run the workloads on the peers in DIRECTORY and print a table. With none named it
+ * runs all, and draws the plots in DIRECTORY.
  *
  * All peers are set up at once and then take short turns, so that the machine's drift falls on each alike.
  * Exit status: 0, or 1 if a peer failed. A target that was missed is marked in the table.
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "measure.h"
+#include "plot.h"
 #include "workloads.h"
 
 enum { OURS, UCX_LIMITS, UCX_UNBOUNDED, OPENMPI, MUTEX, PEERS };
@@ -25,6 +27,9 @@ static const struct {
     [OPENMPI] = {"Open MPI", "openmpi", "-"},
     [MUTEX] = {"mutex", "mutex", "-"},
 };
+
+/* The median over the rounds, or 0 for a peer that sat it out. */
+static double medians[WORKLOADS][PEERS];
 
 struct worker {
     pid_t pid;
@@ -105,12 +110,11 @@ static void print_bound(const struct workload *workload, double ours, double ucx
 
 static void print_row(const struct workload *workload, const struct worker workers[PEERS])
 {
-    printf("| %s |", workload->title);
+    printf("| %s |", workload->title ? workload->title : workload->name);
     for (size_t peer = 0; peer < PEERS; peer++) {
-        struct worker sorted = workers[peer];
-        const double figure = median(sorted.figure, ROUNDS);
+        const double figure = medians[workload - workloads][peer];
 
-        if (sorted.present)
+        if (workers[peer].present)
             printf(figure < 100 ? " %.1f" : " %.0f", figure);
         printf(" |");
     }
@@ -124,7 +128,7 @@ static void print_row(const struct workload *workload, const struct worker worke
     fflush(stdout);
 }
 
-static void run(const char *directory, const struct workload *workload)
+static void run(const char *directory, const struct workload *workload, bool print)
 {
     struct worker workers[PEERS] = {0};
     double warm_up;
@@ -136,9 +140,14 @@ static void run(const char *directory, const struct workload *workload)
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t peer = 0; peer < PEERS; peer++)
             REQUIRE(!workers[peer].present || take_turn(&workers[peer], &workers[peer].figure[round]));
-    for (size_t peer = 0; peer < PEERS; peer++)
+    for (size_t peer = 0; peer < PEERS; peer++) {
+        struct worker sorted = workers[peer];
+
         stop(&workers[peer]);
-    print_row(workload, workers);
+        medians[workload - workloads][peer] = median(sorted.figure, ROUNDS);
+    }
+    if (print)
+        print_row(workload, workers);
 }
 
 static const struct workload *named(const char *name)
@@ -151,6 +160,39 @@ static const struct workload *named(const char *name)
         fprintf(stderr, " %s", workloads[i].name);
     fprintf(stderr, "\n");
     exit(1);
+}
+
+/* @points are pairs of a workload's name and its label, and end with NULL. */
+static void draw(struct plot plot, const char *const *points, const char *directory)
+{
+    _Static_assert((int)PEERS == (int)PLOT_LINES, "a line for each peer");
+    for (; *points; points += 2, plot.points++) {
+        plot.x_labels[plot.points] = points[1];
+        for (size_t peer = 0; peer < PEERS; peer++) {
+            plot.names[peer] = peers[peer].title;
+            plot.values[peer][plot.points] = medians[named(points[0]) - workloads][peer];
+        }
+    }
+    plot_write(&plot, directory);
+}
+
+static void draw_plots(const char *directory)
+{
+    static const char *const sizes[] = {"one", "1",   "10",   "10",   "100", "100", "1k", "1k",
+                                        "10k", "10k", "100k", "100k", "1m",  "1M",  NULL};
+    static const char *const percentiles[] = {"churn-50",   "50",       "churn-75", "75",       "churn-90",
+                                              "90",         "churn-95", "95",       "churn-99", "99",
+                                              "churn-99.9", "99.9",     NULL};
+
+    draw((struct plot){.file = "hits.svg",
+                       .title = "Acquire and release of a cached buffer",
+                       .x_title = "regions cached"},
+         sizes, directory);
+    draw((struct plot){.file = "churn.svg",
+                       .title = "One hit, while another thread registers and invalidates",
+                       .x_title = "percentile"},
+         percentiles, directory);
+    printf("\nThe plots are hits.svg and churn.svg in %s.\n", directory);
 }
 
 int main(int argc, char **argv)
@@ -168,8 +210,11 @@ int main(int argc, char **argv)
     printf("\n");
 
     for (int i = 2; i < argc; i++)
-        run(argv[1], named(argv[i]));
-    for (size_t i = 0; argc == 2 && i < WORKLOADS; i++)
-        run(argv[1], &workloads[i]);
+        run(argv[1], named(argv[i]), true);
+    if (argc == 2) {
+        for (size_t i = 0; i < WORKLOADS; i++)
+            run(argv[1], &workloads[i], workloads[i].title);
+        draw_plots(argv[1]);
+    }
     return 0;
 }

@@ -11,8 +11,9 @@ bench: bench-build ## compare speed and memory with UCX, Open MPI and a mutex (O
 	@echo "UCX $$(sed -n 's/^Version: //p' $(UCX_DIR)/version), Open MPI $$(pkg-config --modversion ompi)"; echo
 	@$(BENCH)/compare $(BENCH) $(ONLY)
 	@$(if $(ONLY),,echo; $(BENCH)/monitor && echo && LD_PRELOAD=$(B)/libpincache-hooks.so $(BENCH)/monitor)
+	@$(if $(ONLY),,echo; $(BENCH)/pool)
 
-bench-build: $(BENCH_PROGRAMS) hooks
+bench-build: $(BENCH_PROGRAMS) $(BENCH)/pool hooks
 
 $(UCX_DIR)/version: | $(filter setup,$(MAKECMDGOALS))
 	scripts/find-ucx $(UCX_DIR) $(UCX_PREFIX)
@@ -29,6 +30,8 @@ $(BENCH)/monitor $(BENCH)/peer_pincache: $(B)/libpincache.so
 $(BENCH)/monitor $(BENCH)/peer_pincache: private PEER_LIBRARIES = -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache
 $(BENCH)/peer_ucx: private PEER_LIBRARIES = -L$(UCX_DIR)/lib -Wl,-rpath,$(UCX_DIR)/lib -lucs -lucm
 $(BENCH)/peer_openmpi: private PEER_LIBRARIES = $(addprefix -L,$(shell mpicc --showme:libdirs)) -lopen-pal
+$(BENCH)/compare: $(B)/obj/bench/plot.o
+$(BENCH)/compare: private PEER_LIBRARIES = -lm
 $(filter $(BENCH)/peer_%,$(BENCH_PROGRAMS)): $(B)/obj/bench/worker.o
 
 $(BENCH_PROGRAMS): $(BENCH)/%: $(B)/obj/bench/%.o

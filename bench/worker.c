@@ -13,6 +13,10 @@
 
 #define BASE ((uintptr_t)1 << 44)
 
+/* How long the other thread's registrations take, in nanoseconds. Under churn it rests as long between them. */
+#define STALL_TIME 1e6
+#define CHURN_TIME 20e3
+
 enum { STEP = 1024, STALLS = 9 };
 
 static const struct workload *workload;
@@ -27,14 +31,19 @@ static _Atomic bool slow_pins, pinning, helper_done;
 static pthread_barrier_t turn_starts, turn_ends;
 static double helper_rate;
 
+static void spin(double nanoseconds)
+{
+    for (const double end = now_ns() + nanoseconds; now_ns() < end;)
+        continue;
+}
+
 void backend_pin(void)
 {
     /* One thread pins at a time, and a locked addition would be a cost of the backend's. */
     atomic_store_explicit(&pins, atomic_load_explicit(&pins, memory_order_relaxed) + 1, memory_order_relaxed);
     if (atomic_load_explicit(&slow_pins, memory_order_relaxed)) {
         atomic_store_explicit(&pinning, true, memory_order_relaxed);
-        for (const double end = now_ns() + 1e6; now_ns() < end;)
-            continue;
+        spin(workload->work == HIT_CHURN ? CHURN_TIME : STALL_TIME);
         atomic_store_explicit(&pinning, false, memory_order_relaxed);
     }
 }
@@ -216,6 +225,12 @@ static void *helper(void *unused)
             const uint64_t done = run_for_a_turn(&at, &elapsed);
 
             helper_rate = (double)done / elapsed;
+        } else if (workload->work == HIT_CHURN) {
+            for (const double end = now_ns() + TURN_TIME; now_ns() < end; spin(CHURN_TIME)) {
+                peer_touch(&fresh, 1, length);
+                peer_invalidate(fresh, length);
+            }
+            atomic_store_explicit(&helper_done, true, memory_order_relaxed);
         } else {
             for (int i = 0; i < STALLS; i++, fresh += workload->stride) {
                 usleep(200);
@@ -228,22 +243,34 @@ static void *helper(void *unused)
     return NULL;
 }
 
+static void start_slow_pins(void)
+{
+    atomic_store_explicit(&slow_pins, true, memory_order_relaxed);
+    atomic_store_explicit(&helper_done, false, memory_order_relaxed);
+    pthread_barrier_wait(&turn_starts);
+}
+
+/* It includes one reading of the clock. */
+static double time_hit(const uintptr_t *addr)
+{
+    const double start = now_ns();
+
+    peer_touch(addr, 1, length);
+    return now_ns() - start;
+}
+
 /* The median, over the helper's registrations, of the slowest hit that began during each. */
 static double stalled_turn(void)
 {
     double slowest[STALLS] = {0};
     size_t seen = 0;
 
-    atomic_store_explicit(&slow_pins, true, memory_order_relaxed);
-    atomic_store_explicit(&helper_done, false, memory_order_relaxed);
-    pthread_barrier_wait(&turn_starts);
+    start_slow_pins();
     while (!atomic_load_explicit(&helper_done, memory_order_relaxed)) {
         if (!atomic_load_explicit(&pinning, memory_order_relaxed) || seen == STALLS)
             continue;
         do {
-            const double start = now_ns();
-            peer_touch(buffers, 1, length);
-            const double took = now_ns() - start;
+            const double took = time_hit(buffers);
 
             slowest[seen] = took > slowest[seen] ? took : slowest[seen];
         } while (atomic_load_explicit(&pinning, memory_order_relaxed));
@@ -253,6 +280,22 @@ static double stalled_turn(void)
     /* On one CPU the two threads might never meet. */
     REQUIRE(seen > 0);
     return median(slowest, seen);
+}
+
+/* Hits come up to 4 µs apart. Back to back, nearly all would fall between the registrations. */
+static double churn_turn(void)
+{
+    static double took[1 << 16];
+    size_t count = 0;
+
+    start_slow_pins();
+    do {
+        spin((double)random_below(4000));
+        took[count] = time_hit(&order[count % order_length]);
+    } while (++count < sizeof(took) / sizeof(took[0]) && !atomic_load_explicit(&helper_done, memory_order_relaxed));
+    pthread_barrier_wait(&turn_ends);
+    qsort(took, count, sizeof(*took), compare_doubles);
+    return took[(size_t)((double)count * strtod(strchr(workload->name, '-') + 1, NULL) / 100)];
 }
 
 static double timed_turn(void)
@@ -294,12 +337,13 @@ int main(int argc, char **argv)
         counted = run_trace();
     else
         populate();
-    if (workload->work == HIT_SHARED || workload->work == HIT_STALLED)
+    if (workload->work == HIT_SHARED || workload->work == HIT_STALLED || workload->work == HIT_CHURN)
         take_cpu(0);
 
     while (getchar() != EOF) {
         printf("%f\n", workload->work == MEMORY || workload->tally ? counted
                        : workload->work == HIT_STALLED             ? stalled_turn()
+                       : workload->work == HIT_CHURN               ? churn_turn()
                                                                    : timed_turn());
         fflush(stdout);
     }

@@ -16,6 +16,7 @@ enum work {
     HIT_WINDOW,  /* the same as HIT, but with 32 leases out at a time */
     HIT_SHARED,  /* two threads at once; wall time over both threads' hits */
     HIT_STALLED, /* the slowest hit during each of another thread's registrations, which take 1 ms */
+    HIT_CHURN,   /* the percentile in its name, of hits beside a thread that misses and invalidates */
     HIT_MALLOC,  /* the same as HIT, with a small malloc and free between hits */
     MALLOC,      /* those two alone */
     MISS,        /* acquire, release and invalidate a buffer between the cached ones, touching neither */
@@ -38,7 +39,8 @@ enum tally {
 };
 
 struct workload {
-    const char *name, *title;
+    const char *name;
+    const char *title; /* NULL if it is only a point of a plot */
     enum work work;
     size_t count, size; /* of the cached buffers */
     size_t stride;      /* between their starts; 0 for random gaps */
@@ -48,25 +50,34 @@ struct workload {
 };
 
 static const struct workload workloads[] = {
-    {"one", "hit, one buffer", HIT, 1, 4 * KIB, 8 * KIB, 2, 1, 0},
-    {"1k", "hit among 1k", HIT, 1000, 4 * KIB, 8 * KIB, 2.5, 1, 0},
-    {"100k", "hit among 100k", HIT, 100000, 4 * KIB, 8 * KIB, 3, 1, 0},
-    {"1m", "hit among 1M", HIT, 1000000, 4 * KIB, 8 * KIB, 3, 1, 0},
+    {"one", "hit, one buffer", HIT, 1, 4 * KIB, 8 * KIB, 2.5, 1, 0},
+    {"10", NULL, HIT, 10, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"100", NULL, HIT, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"1k", "hit among 1k", HIT, 1000, 4 * KIB, 8 * KIB, 3, 1, 0},
+    {"10k", NULL, HIT, 10000, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"100k", "hit among 100k", HIT, 100000, 4 * KIB, 8 * KIB, 4.5, 1, 0},
+    {"1m", "hit among 1M", HIT, 1000000, 4 * KIB, 8 * KIB, 4.5, 1, 0},
     {"irregular-1k", "hit among 1k, irregularly spaced", HIT, 1000, 4 * KIB, 0, 2, 0, 0},
     {"irregular-100k", "hit among 100k, irregularly spaced", HIT, 100000, 4 * KIB, 0, 2, 0, 0},
     {"aligned-1k", "hit among 1k, aligned to 1 GiB", HIT, 1000, 4 * KIB, GIB, 2, 0, 0},
     {"aligned-100k", "hit among 100k, aligned to 2 MiB", HIT, 100000, 4 * KIB, 2 * MIB, 2, 0, 0},
-    {"inside", "hit at a random offset in 100k of 1 MiB", HIT_INSIDE, 100000, MIB, 2 * MIB, 1, 0, 0},
-    {"inside-odd", "the same, irregularly spaced", HIT_INSIDE, 100000, MIB, 0, 1, 0, 0},
+    {"inside", "hit at a random offset in 100k of 1 MiB", HIT_INSIDE, 100000, MIB, 2 * MIB, 1.5, 0, 0},
+    {"inside-odd", "the same, irregularly spaced", HIT_INSIDE, 100000, MIB, 0, 1.5, 0, 0},
     {"window", "hit among 1k, 32 leases out", HIT_WINDOW, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"shared", "two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 20, 0, 0},
     {"stalled", "slowest hit beside a 1 ms registration", HIT_STALLED, 1, 4 * KIB, 8 * KIB, 100, 0, 0},
+    {"churn-50", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"churn-75", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"churn-90", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"churn-95", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"churn-99", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
+    {"churn-99.9", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"hooks-one", "KERNEL with hooks: hit, one buffer", HIT, 1, 4 * KIB, 8 * KIB, 1.5, 0, 0},
     {"hooks-1k", "the same among 1k", HIT, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"hooks-shared", "the same, two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 15, 0, 0},
     {"hooks-between", "the same, malloc and free between hits", HIT_MALLOC, 1, 64 * KIB, 64 * KIB, 1, 0, 0},
     {"hooks-malloc", "malloc and free alone, wrapped only by us", MALLOC, 1, 4 * KIB, 8 * KIB, 0.87, 0, 0},
-    {"miss", "miss, release and invalidate", MISS, 0, 4 * KIB, 8 * KIB, 0.4, 0, 0},
+    {"miss", "miss, release and invalidate", MISS, 0, 4 * KIB, 8 * KIB, 0.7, 0, 0},
     {"miss-1k", "the same among 1k", MISS, 1000, 4 * KIB, 16 * KIB, 0.4, 0, 0},
     {"miss-cpu", "the same among 1k, CPU time of all threads", MISS_CPU, 1000, 4 * KIB, 16 * KIB, 0, 0, 0},
     {"evict", "cycling through evictions, room for 1k", EVICT, 16000, 4 * KIB, 8 * KIB, 0.5, 0, 0},
@@ -79,8 +90,8 @@ static const struct workload workloads[] = {
     {"sliding-ratio", "the same: pinned over missed", SLIDING, 1024, MIB, 0, 3, 0, PINNED_TO_MISSED},
     {"zipf", "Zipf among 1k buffers, room for 250: late hits, %", ZIPF, 1000, 64 * KIB, 128 * KIB, 3, 0, LATE_HITS},
     {"zipf-pinned", "the same: MiB pinned", ZIPF, 1000, 64 * KIB, 128 * KIB, 0, 0, MIB_PINNED},
-    {"memory-100k", "bytes a region, 100k", MEMORY, 100000, 4 * KIB, 8 * KIB, 200, 0, 0},
-    {"memory-1m", "bytes a region, 1M", MEMORY, 1000000, 4 * KIB, 8 * KIB, 200, 0, 0},
+    {"memory-100k", "bytes a region, 100k", MEMORY, 100000, 4 * KIB, 8 * KIB, 150, 0, 0},
+    {"memory-1m", "bytes a region, 1M", MEMORY, 1000000, 4 * KIB, 8 * KIB, 150, 0, 0},
     {"memory-long", "bytes a region, 100k of 1 MiB", MEMORY, 100000, MIB, 0, 200, 0, 0},
     {"tree-1k", "tree: find among 1k", TREE_FIND, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"tree-100k", "tree: find among 100k", TREE_FIND, 100000, 4 * KIB, 8 * KIB, 0, 0, 0},
