@@ -158,7 +158,7 @@ static void run_step(const uintptr_t *addrs)
         peer_tree_find(addrs, STEP, length);
     } else if (workload->work == HIT_WINDOW) {
         peer_touch_window(addrs, STEP, length);
-    } else if (workload->work == MALLOC) {
+    } else if (workload->work == ALLOCATE) {
         for (size_t i = 0; i < STEP; i++)
             allocate_and_free();
     } else if (workload->work == HIT_MALLOC) {

@@ -18,7 +18,7 @@ enum work {
     HIT_STALLED, /* the slowest hit during each of another thread's registrations, which take 1 ms */
     HIT_CHURN,   /* the percentile in its name, of hits beside a thread that misses and invalidates */
     HIT_MALLOC,  /* the same as HIT, with a small malloc and free between hits */
-    MALLOC,      /* those two alone */
+    ALLOCATE,    /* those two alone */
     MISS,        /* acquire, release and invalidate a buffer between the cached ones, touching neither */
     MISS_CPU,    /* the same, in CPU time of all threads */
     EVICT,       /* acquire and release the buffers in turn, with room for a sixteenth of them */
@@ -76,7 +76,7 @@ static const struct workload workloads[] = {
     {"hooks-1k", "the same among 1k", HIT, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"hooks-shared", "the same, two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 15, 0, 0},
     {"hooks-between", "the same, malloc and free between hits", HIT_MALLOC, 1, 64 * KIB, 64 * KIB, 1, 0, 0},
-    {"hooks-malloc", "malloc and free alone, wrapped only by us", MALLOC, 1, 4 * KIB, 8 * KIB, 0.87, 0, 0},
+    {"hooks-malloc", "malloc and free alone, wrapped only by us", ALLOCATE, 1, 4 * KIB, 8 * KIB, 0.87, 0, 0},
     {"miss", "miss, release and invalidate", MISS, 0, 4 * KIB, 8 * KIB, 0.7, 0, 0},
     {"miss-1k", "the same among 1k", MISS, 1000, 4 * KIB, 16 * KIB, 0.4, 0, 0},
     {"miss-cpu", "the same among 1k, CPU time of all threads", MISS_CPU, 1000, 4 * KIB, 16 * KIB, 0, 0, 0},
