@@ -5,12 +5,15 @@
  * request would fail that has room. So a region is held only if one pass over the slots finds it, or if its count
  * stayed above zero from before that pass until after it. All that is not shown to be held is loose.
  */
+#include "cache/census.h"
+
 #include "cache/cache.h"
+#include "cache/region.h"
 #include "rcu/read.h"
 
 static uint64_t state_of(const struct record *record)
 {
-    /* Pairs with new_record() in miss.c, whose region may then be read until the read section ends. */
+    /* Pairs with new_record() in publish.c, whose region may then be read until the read section ends. */
     return atomic_load_explicit(&record->state, memory_order_acquire);
 }
 

@@ -5,9 +5,12 @@
  * in for CLOCK's rule that a newcomer goes in behind the hand: without it, rising addresses would lead the hand along,
  * and only the newest would ever go.
  */
+#include "cache/evict.h"
+
 #include <limits.h>
 
 #include "cache/cache.h"
+#include "cache/region.h"
 #include "rcu/callback.h"
 #include "rcu/read.h"
 #include "tree/walk.h"

@@ -79,8 +79,7 @@ static void set_way(struct hint_bucket *bucket, unsigned way, uint64_t hash, str
     atomic_store_explicit(&bucket->marks, others | hint_mark(hash) << 8 * way, memory_order_relaxed);
 }
 
-/* The way that has this very hint; else that of a dead record which would shadow it; else an empty one; or HINT_WAYS.
- */
+/* The way with this very hint; else that of a dead record which would shadow it; else an empty one; or HINT_WAYS. */
 static unsigned way_for(const struct hint_bucket *bucket, uint64_t hash, const struct record *record)
 {
     unsigned best = HINT_WAYS;

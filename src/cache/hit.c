@@ -6,6 +6,7 @@
  */
 #include "cache/cache.h"
 #include "cache/lease.h"
+#include "cache/miss.h"
 #include "rcu/read.h"
 #include "tree/walk.h"
 

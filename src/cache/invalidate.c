@@ -4,7 +4,10 @@
  * It may run inside malloc, in a signal handler, or on the monitor's thread while every unmapping thread waits for it.
  * So it reads as a guest, allocates nothing, takes no lock and calls no backend. Others take the dead out of the tree.
  */
+#include "cache/invalidate.h"
+
 #include "cache/cache.h"
+#include "cache/region.h"
 #include "cache/roster.h"
 #include "rcu/read.h"
 #include "tree/walk.h"

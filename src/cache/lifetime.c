@@ -2,6 +2,8 @@
 #include <unistd.h>
 
 #include "cache/cache.h"
+#include "cache/region.h"
+#include "cache/report.h"
 #include "cache/roster.h"
 #include "common/clock.h"
 #include "rcu/callback.h"

@@ -1,6 +1,7 @@
 #include "cache/merge.h"
 
 #include "cache/cache.h"
+#include "cache/region.h"
 #include "rcu/read.h"
 #include "tree/walk.h"
 

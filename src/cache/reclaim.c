@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "cache/cache.h"
+#include "cache/region.h"
 #include "common/clock.h"
 #include "rcu/callback.h"
 #include "rcu/os.h"
@@ -125,7 +126,7 @@ static size_t unlink_some(struct draft *draft, struct record *const *records, si
         for (; done < limit && draft_has_room(draft); done++) {
             const uint64_t state = atomic_load_explicit(&records[done]->state, memory_order_acquire);
 
-            /* The load pairs with publish() in miss.c, which may have taken it out already. */
+            /* The load pairs with commit_record() in publish.c, which may have taken it out already. */
             if (state & RECORD_IN_TREE && draft_delete(draft, record_interval(records[done])) == -ENOMEM)
                 return 0;
         }

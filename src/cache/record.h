@@ -1,8 +1,8 @@
 /*
  * A record is the cache's side of a region: one cache line, reused but never unmapped while the cache is open.
  *
- *     cached:   PENDING|IN_TREE -> LIVE|PINNED|IN_TREE -> PINNED|IN_TREE (dead) -> unpinned, out of the tree -> free
- *     one use:  ONCE -> ONCE|PINNED -> free
+ *     cached:   PENDING|PINNING -> LIVE|PINNED -> PINNED (dead) -> unpinned, and no longer IN_TREE -> free
+ *     one use:  ONCE|PINNING -> ONCE|PINNED -> free
  *
  * - Anyone with a record's address may read its state. The rest may be read under a lease, or in a read section in
  *   which the record was found in the tree.

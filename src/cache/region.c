@@ -1,5 +1,7 @@
-/* The steps in a region's life that are counted: pin, death and unpin. */
+#include "cache/region.h"
+
 #include "cache/cache.h"
+#include "cache/report.h"
 #include "rcu/callback.h"
 
 /* Under steady churn some unpin always happens meanwhile, so a request that can never fit must stop by count. */

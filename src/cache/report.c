@@ -1,4 +1,6 @@
 /* What people are told: statistics, dumps and messages. */
+#include "cache/report.h"
+
 #include <inttypes.h>
 #include <sys/resource.h>
 

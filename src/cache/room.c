@@ -1,6 +1,9 @@
 #include "cache/room.h"
 
 #include "cache/cache.h"
+#include "cache/census.h"
+#include "cache/evict.h"
+#include "cache/report.h"
 #include "cache/roster.h"
 #include "common/clock.h"
 #include "rcu/callback.h"
@@ -208,8 +211,7 @@ bool room_relieve(struct pincache *cache, uint64_t bytes, bool memlock, uint64_t
     for (;;) {
         bool hope = relieve_one(cache, bytes);
 
-        /* From all of them each time. If our own went first, a sibling's idle regions would keep their room for good.
-         */
+        /* From all, each time: if our own went first, a sibling's idle regions would keep their room for good. */
         for (struct visit visit = {0}; memlock && roster_visit(cache, &visit);)
             hope |= relieve_one(visit.sibling, bytes);
         if (room_unpins(cache) != unpins)

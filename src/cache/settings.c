@@ -2,6 +2,7 @@
 
 #include "cache/cache.h"
 #include "cache/environment.h"
+#include "cache/invalidate.h"
 #include "common/sized.h"
 
 enum { DEFAULT_MAX_REGIONS = 65536 };

@@ -5,8 +5,7 @@
 #include "tree/coverage.h"
 #include "tree/draft.h"
 
-/* Two neighbours with no more than this between them become one. Below NODE_SLOTS, so that it does not split at once.
- */
+/* Neighbours with no more than this between them become one. Below NODE_SLOTS, or it would split again at once. */
 enum { MERGE_LIMIT = 12 };
 
 /* Compares the first interval under slot @i with @key, given that their bases are equal. */

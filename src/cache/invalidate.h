@@ -1,0 +1,10 @@
+/* Invalidation, for the rest of the library. */
+#ifndef CACHE_INVALIDATE_H
+#define CACHE_INVALIDATE_H
+
+#include <stdint.h>
+
+/* What the monitor reports to: kill the watched regions that overlap [first, last], in every cache. */
+void invalidate_watched(uintptr_t first, uintptr_t last);
+
+#endif
