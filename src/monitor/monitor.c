@@ -1,72 +1,29 @@
-/*
- * The kernel reports an unmap after the address can be reused, so a report is on its way in one of two places:
- *
- * - In the kernel, from before the address is free until the unmapping thread runs again. uffd_probe() sees that.
- * - In our thread, from before the read that lets the unmapping thread go until the report is done. `phase` is odd.
- *
- * The two spans overlap, so a reader that finds the first clear and then the second has missed no report. With the
- * hooks, trust in a page stands in for the first check. The second may pass on the event's range: see `event`.
- */
+/* The monitor's start, its thread, and what it watches. checks.c says what hits rely on. */
 #include "monitor/monitor.h"
 
-#include <ck_pr.h>
 #include <poll.h>
-#include <sched.h>
 
 #include "common/clock.h"
 #include "common/compiler.h"
 #include "common/torture.h"
 #include "monitor/maps.h"
+#include "monitor/state.h"
 #include "monitor/trust.h"
 #include "monitor/uffd.h"
 #include "monitor/watch.h"
 #include "rcu/fork.h"
 #include "rcu/os.h"
 
-/* Our thread needs microseconds, once it gets a CPU. */
-#define SETTLE_LIMIT (20 * MILLISECOND)
-#define SETTLE_YIELDS 16
-
-/* Waiting for a quiet moment is worth about as long as the registration that it saves. */
-#define PATIENCE_TIME (200 * MICROSECOND)
-#define PATIENCE_TRIES 4
-
-/* How long a hit may spin for the kernel to say what our thread is reading. That takes microseconds, given a CPU. */
-#define READ_TIME (30 * MICROSECOND)
-
 /* How often a miss checks that the hooks are still in force. */
 #define RECHECK_EVERY SECOND
-
-/*
- * A uffd_msg, for hits to read while the kernel may be writing it. Before each read it is blank: no kind, the least
- * start and the greatest end. So whichever bytes have arrived, the range that it shows includes the true one.
- */
-struct event {
-    _Atomic uint8_t kind;
-    _Atomic uint64_t start, end; /* of a REMAP: from and to */
-    _Atomic uint64_t remap_length;
-};
-
-_Static_assert(sizeof(struct event) == sizeof(struct uffd_msg) &&
-                   offsetof(struct event, start) == offsetof(struct uffd_msg, arg.remove.start) &&
-                   offsetof(struct event, remap_length) == offsetof(struct uffd_msg, arg.remap.len),
-               "the kernel writes it");
-
-struct monitor {
-    _Alignas(CACHE_LINE) struct monitor_signs signs;
-    struct event event;
-    _Atomic bool failed; /* the descriptor is gone, and phase stays odd */
-    _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    range_report *report; /* set once it runs */
-    _Atomic int64_t recheck_at;
-};
 
 FORK_WIPED(struct monitor, monitor);
 
 struct monitor_signs *monitor_signs;
 
 /* Not wiped, so that the child can close them: its copies would still refer to the parent's memory. */
-static _Atomic int uffd = -1, maps = -1;
+_Atomic int monitor_uffd = -1;
+static _Atomic int maps = -1;
 
 static int descriptor(const _Atomic int *fd)
 {
@@ -76,7 +33,7 @@ static int descriptor(const _Atomic int *fd)
 static void close_descriptors(void)
 {
     const int saved_errno = errno;
-    const int fds[] = {atomic_exchange_explicit(&uffd, -1, memory_order_relaxed),
+    const int fds[] = {atomic_exchange_explicit(&monitor_uffd, -1, memory_order_relaxed),
                        atomic_exchange_explicit(&maps, -1, memory_order_relaxed)};
 
     for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
@@ -114,13 +71,13 @@ static void blank(struct event *event)
 
 static void *monitor_run(void *unused)
 {
-    struct pollfd wanted = {.fd = descriptor(&uffd), .events = POLLIN};
+    struct pollfd wanted = {.fd = descriptor(&monitor_uffd), .events = POLLIN};
 
     (void)unused;
     for (;;) {
         blank(&monitor->event);
         poll(&wanted, 1, -1);
-        /* Pairs with reports_clear(). If it came after the read, a hit could pass between the two spans. */
+        /* Pairs with reports_clear() in checks.c. After the read, it would let a hit pass between the two spans. */
         atomic_fetch_add_explicit(&monitor->signs.phase, 1, memory_order_seq_cst);
         WEAK_POINT("before-read");
         const int count = uffd_read(wanted.fd, (struct uffd_msg *)&monitor->event);
@@ -153,10 +110,10 @@ static bool launch(struct monitor_failure *failure)
 {
     pthread_t thread;
 
-    if (step(keep(&uffd, uffd_open()), "the system call", failure) &&
-        step(uffd_handshake(descriptor(&uffd)), "unmap events in write-protect mode", failure) &&
+    if (step(keep(&monitor_uffd, uffd_open()), "the system call", failure) &&
+        step(uffd_handshake(descriptor(&monitor_uffd)), "unmap events in write-protect mode", failure) &&
         step(keep(&maps, maps_open()), "/proc/thread-self/maps", failure) &&
-        step(uffd_selftest(descriptor(&uffd)), "the test of the in-flight probe", failure) &&
+        step(uffd_selftest(descriptor(&monitor_uffd)), "the test of the in-flight probe", failure) &&
         step(os_spawn(&thread, "pincache-watch", monitor_run, NULL), "its thread", failure)) {
         pthread_detach(thread);
         return true;
@@ -208,85 +165,5 @@ bool monitor_watch(uintptr_t addr, size_t length)
     if (trust_table() && clock_now() > atomic_load_explicit(&monitor->recheck_at, memory_order_relaxed))
         recheck_hooks();
     return !atomic_load_explicit(&monitor->failed, memory_order_relaxed) &&
-           watch_mappings(descriptor(&uffd), descriptor(&maps), addr, addr + length);
-}
-
-/* The first check: no report that matters to @addr is still in the kernel. */
-static bool kernel_clears(uintptr_t addr)
-{
-    _Atomic uint8_t *const trust = trust_table();
-
-    if (monitor_trusts(trust, addr))
-        return true;
-    const int fd = descriptor(&uffd);
-    const bool idle = trust ? trust_probe(fd, &trust[trust_index(addr)]) : uffd_probe(fd) == UFFD_IDLE;
-    /* The kernel's load of its count is relaxed. Ours must not move above it. */
-    atomic_thread_fence(memory_order_acquire);
-    return idle;
-}
-
-static bool event_spares(const struct event *event, uintptr_t first, uintptr_t last)
-{
-    /* Acquire, so that the phase is read again after them. */
-    const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_acquire);
-
-    return (kind == UFFD_EVENT_UNMAP || kind == UFFD_EVENT_REMOVE) &&
-           (last < atomic_load_explicit(&event->start, memory_order_acquire) ||
-            first >= atomic_load_explicit(&event->end, memory_order_acquire));
-}
-
-/* The second check: our thread has no report in hand, or one about other memory, or is done with it in a moment. */
-static bool reports_clear(uintptr_t first, uintptr_t last)
-{
-    /* Pairs with both additions in monitor_run(). */
-    const uint32_t phase = atomic_load_explicit(&monitor->signs.phase, memory_order_seq_cst);
-
-    if (phase % 2 == 0)
-        return true;
-    for (const int64_t deadline = clock_now() + READ_TIME; clock_now() < deadline; ck_pr_stall()) {
-        /* If it was already the next event's range, the phase has moved, and that is as good. */
-        const bool spared = event_spares(&monitor->event, first, last);
-
-        /* Pairs with the second addition in monitor_run(). */
-        if (atomic_load_explicit(&monitor->signs.phase, memory_order_acquire) != phase || spared)
-            return true;
-    }
-    return false;
-}
-
-bool monitor_clears(uintptr_t addr, uintptr_t first, uintptr_t last)
-{
-    return kernel_clears(addr) && reports_clear(first, last);
-}
-
-void monitor_settle(void)
-{
-    /* Both loads pair with the second addition in monitor_run(). */
-    const uint32_t phase = atomic_load_explicit(&monitor->signs.phase, memory_order_acquire);
-
-    if (likely(phase % 2 == 0) || atomic_load_explicit(&monitor->failed, memory_order_relaxed))
-        return;
-
-    const int64_t deadline = clock_now() + SETTLE_LIMIT;
-    for (unsigned tries = 0; atomic_load_explicit(&monitor->signs.phase, memory_order_acquire) == phase; tries++) {
-        if (tries < SETTLE_YIELDS)
-            sched_yield();
-        else if (clock_now() < deadline)
-            clock_sleep(20 * MICROSECOND);
-        else
-            return;
-    }
-}
-
-bool monitor_await(struct patience *patience)
-{
-    const int64_t now = clock_now();
-
-    if (patience->tries++ == 0)
-        patience->deadline = now + PATIENCE_TIME;
-    else if (patience->tries > PATIENCE_TRIES && now > patience->deadline)
-        return false;
-    sched_yield();
-    monitor_settle();
-    return !atomic_load_explicit(&monitor->failed, memory_order_relaxed);
+           watch_mappings(descriptor(&monitor_uffd), descriptor(&maps), addr, addr + length);
 }

@@ -35,6 +35,8 @@ bool monitor_watch(uintptr_t addr, size_t length);
 /* Whether the hooks are in force (see handouts.h). */
 bool monitor_hooked(void);
 
+/* The checks, which are in checks.c or inline. */
+
 /*
  * Whether every unmap that could have cost a caller who uses @addr its pages has been reported, as far as it concerns
  * [first, last]. If so, the reports' effects are visible. At most one system call; never blocks; keeps errno.
