@@ -56,27 +56,34 @@ link_program = $(CC) $(SANITIZER) -pthread $(CFLAGS) -L$(B) $(LDFLAGS) $(OBJECTS
 CLANG_PACKAGES := clang libclang-rt-dev llvm
 PEER_PACKAGES := libucx-dev libopenmpi-dev openmpi-bin
 
-.PHONY: all core help setup demo clean FORCE
+.PHONY: all core help help-all setup demo clean FORCE
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-all: $(LIBRARIES) $(ARCHIVES) $(PROGRAMS:%=$(B)/%) ## build the libraries, pincache-info and pincache-copy
+all: $(LIBRARIES) $(ARCHIVES) $(PROGRAMS:%=$(B)/%) ## build all that is installed, in build/
 	@$(if $(LEFT_OUT),echo 'Left out: $(LEFT_OUT:%=libpincache-%) pincache-copy (see "Backends" in docs/building.md)')
 
 core: $(B)/libpincache.so $(B)/libpincache.a ## build libpincache alone, which needs only liburcu and ck
 
-help: ## show this list
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-20s %s\n", $$1, $$2 }' $(filter-out %.d,$(MAKEFILE_LIST))
+# $(call describe,PATTERN): a line for each target that matches, from the comment that follows its prerequisites.
+describe = awk -F ':.*\#\# ' 'NF == 2 && $$1 ~ /^($(1))$$/ { printf "  make %-20s %s\n", $$1, $$2 }' \
+    $(filter-out %.d,$(MAKEFILE_LIST))
+
+help: ## show the usual targets, and the switches
+	@$(foreach target,setup demo all test install uninstall bench clean help-all,$(call describe,$(target));)
 	@echo
-	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
-	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
+	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
 	@echo "  BACKENDS='verbs uring'    build these; by default, those whose headers are there"
 	@echo '  OPENMPI=yes|no            build and install the Open MPI component; by default, if it can be built'
-	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
+	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
+	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
+
+help-all: ## show every target: for the checks, Open MPI and releases too
+	@$(call describe,[a-z0-9-]+)
 
 # Each rules.mk adds what its goals need to PACKAGES_<goal>.
 SETUP_GOALS = $(or $(filter-out setup,$(MAKECMDGOALS)),test)
-setup: ## install the packages that the other goals named with it need
+setup: ## install the packages that the other goals need, as in: make setup test
 	@scripts/setup $(if $(SANITIZE),$(CLANG_PACKAGES)) $(foreach goal,$(SETUP_GOALS),$(PACKAGES_$(goal)))
 
 demo: all $(B)/pincache-copy ## copy a real file through real registrations (FILE= picks it)

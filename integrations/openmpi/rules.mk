@@ -51,7 +51,7 @@ write_mpirun = sed -e "s|@OPENMPI_VERSION@|$$(head -n 1 $(MPI_BUILD)/version)|" 
 $(B)/pincache-mpirun: integrations/openmpi/pincache-mpirun.in $(MPI_BUILD)/version
 	$(call write_mpirun,$@,openmpi)
 
-install-openmpi: openmpi install ## install the libraries, the component and pincache-mpirun
+install-openmpi: openmpi install ## as install, but fail if the component cannot be built
 	install -d '$(DESTDIR)$(PREFIX)/bin' '$(DESTDIR)$(COMPONENT_DIRECTORY)'
 	install -m 755 $(COMPONENT) '$(DESTDIR)$(COMPONENT_DIRECTORY)'
 	$(call add_second_name,$(DESTDIR)$(COMPONENT_DIRECTORY))
@@ -64,7 +64,7 @@ uninstall-openmpi: ## remove the component and pincache-mpirun, and leave the li
 
 test-openmpi: test-openmpi-host test-openmpi-guest ## test the component and the examples, here and in the guest
 
-test-openmpi-host: $(MPI_TESTS) $(LIBRARIES) ## run only those of them that need no guest
+test-openmpi-host: $(MPI_TESTS) $(LIBRARIES) ## run only the component's tests that need no guest
 	@integrations/openmpi/tests/host.sh $(B)
 
 test-openmpi-guest: $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so examples
