@@ -216,13 +216,6 @@ TEST(test_among_small_misses_a_large_request_neither_starves_nor_hopes_for_ever)
     recorder_close(recorder);
 }
 
-static int unpin_slowly(struct recorder *recorder, const struct registration *registration)
-{
-    (void)registration;
-    stop_here(recorder->shared);
-    return 0;
-}
-
 static void *open_soon(void *stop)
 {
     give_it_time();
@@ -235,7 +228,7 @@ TEST(test_a_request_waits_a_second_for_another_threads_unpin)
     struct recorder *const recorder = open_limited(0, 1, THREAD);
     struct stop stop = {0};
 
-    recorder->on_unpin = unpin_slowly;
+    recorder->on_unpin = stop_in_unpin;
     recorder->shared = &stop;
     use(recorder, lone_page(0), PAGE, 0);
     pincache_invalidate(recorder->cache, lone_page(0), PAGE);
@@ -284,7 +277,7 @@ static void *lease_page_zero(void *recorder)
 
 static int pin_slowly(struct recorder *recorder, struct registration *registration)
 {
-    return unpin_slowly(recorder, registration);
+    return stop_in_unpin(recorder, registration);
 }
 
 TEST(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region)

@@ -132,13 +132,6 @@ TEST(test_flush_leaves_leased_regions_cached)
     recorder_close(recorder);
 }
 
-static int unpin_slowly(struct recorder *recorder, const struct registration *registration)
-{
-    (void)registration;
-    stop_here(recorder->shared);
-    return 0;
-}
-
 static void *flush_and_count(void *argument)
 {
     struct recorder *const recorder = argument;
@@ -159,7 +152,7 @@ static struct recorder *race_with_an_unpin(void *(*waiter)(void *))
     struct recorder *const recorder = open_threaded();
     struct stop stop = {0};
 
-    recorder->on_unpin = unpin_slowly;
+    recorder->on_unpin = stop_in_unpin;
     recorder->shared = &stop;
     make_dead(recorder, 1);
     WAIT_UNTIL(get(&stop.arrived));

@@ -124,8 +124,7 @@ static struct pincache_lease *lease_for(const struct lane *lane, const char *add
     return lease;
 }
 
-/* One read or write of what is left of @chunk after @done bytes, through fixed buffer @index of @ring if there is one.
- */
+/* One read or write of the rest of @chunk after @done bytes; with a @ring, through its fixed buffer @index. */
 static long transfer(struct io_uring *ring, int index, const struct chunk *chunk, char *memory, size_t done,
                      bool writing)
 {

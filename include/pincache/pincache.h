@@ -30,7 +30,9 @@
     (PINCACHE_VERSION_MAJOR * 1000000L + PINCACHE_VERSION_MINOR * 1000L + PINCACHE_VERSION_PATCH >= \
      1000000L * (major) + 1000L * (minor) + (patch))
 
-/* Or gcc takes the pointer for a read, and warns of a buffer fresh from malloc. Inside the library it is the reverse.
+/*
+ * Marks a pointer that is never followed, or gcc would take it for a read, and warn of a buffer fresh from malloc.
+ * Inside the library, the mark would cause such warnings instead.
  */
 #if defined(__GNUC__) && __GNUC__ >= 11 && defined(__has_attribute) && !defined(PINCACHE_LIBRARY)
 #if __has_attribute(__access__)
@@ -105,7 +107,7 @@ enum {
  */
 struct pincache_backend {
     size_t struct_size;
-    const char *name; /* for pincache_dump() */
+    const char *name; /* for messages and pincache_dump() */
     void *context;
     /*
      * Runs on the acquiring thread. Sets region->handle and no other field. -ENOMEM and -EAGAIN mean "full". A merged

@@ -15,13 +15,12 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-#define WRAPPED(X)    \
-    X(malloc)         \
-    X(calloc)         \
-    X(realloc)        \
-    X(memalign)       \
-    X(posix_memalign) \
-    X(aligned_alloc) X(valloc) X(pvalloc) X(mmap) X(mremap) X(brk) X(sbrk) X(shmat) X(pthread_create) X(thrd_create)
+/* clang-format off */
+#define WRAPPED(X) \
+    X(malloc) X(calloc) X(realloc) X(memalign) X(posix_memalign) X(aligned_alloc) X(valloc) X(pvalloc) \
+    X(mmap) X(mremap) X(brk) X(sbrk) X(shmat) \
+    X(pthread_create) X(thrd_create)
+/* clang-format on */
 
 #define AS_INDEX(name) NEXT_##name,
 enum next { WRAPPED(AS_INDEX) NEXT_COUNT };

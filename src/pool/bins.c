@@ -1,7 +1,7 @@
 #include "pool/bins.h"
 
 /* How many blocks a search tries in the bins where only some fit. */
-enum { PROBES = 8 };
+enum { TRIES = 8 };
 
 static unsigned bin_of(size_t size)
 {
@@ -62,7 +62,7 @@ struct block *bins_find(const struct bins *bins, struct shape shape)
 {
     struct block *block = first_from(bins, bin_of(shape.size));
 
-    for (unsigned probes = 0; probes < PROBES; probes++) {
+    for (unsigned tries = 0; tries < TRIES; tries++) {
         if (!block || block_fits(block, shape))
             return block;
         block = block->next ? block->next : first_from(bins, block->bin + 1U);

@@ -37,6 +37,11 @@ void deny_membarrier(void)
     deny(SYS_membarrier, 0, UINT32_MAX, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, ENOSYS);
 }
 
+void deny_all_membarriers(void)
+{
+    deny(SYS_membarrier, 0, 0, 0, EPERM);
+}
+
 void deny_procmap_query(void)
 {
     deny(SYS_ioctl, 1, 0xffff, _IO('f', 17), ENOTTY);

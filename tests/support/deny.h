@@ -8,6 +8,9 @@ void deny_userfaultfd(void);
 /* Registering for expedited barriers fails. liburcu has registered at load, and goes on using them. */
 void deny_membarrier(void);
 
+/* The whole call, for a program that is yet to load: liburcu aborts if only a part is missing then. */
+void deny_all_membarriers(void);
+
 /* As before Linux 6.11. */
 void deny_procmap_query(void);
 

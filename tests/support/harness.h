@@ -6,7 +6,7 @@
  * - TEST_ONLY runs only the tests whose names match this pattern.
  * - TEST_RESTRICT is no-membarrier, no-procmap-query, ordinary-user, or ucx-bistro or ucx-reloc for UCX's hooks.
  * - TEST_HOOKS is 1 or 0: whether libpincache-hooks must be in force.
- * - TEST_REQUIRE names facilities (verbs, io_uring, monitor) whose absence is a failure instead of a skip.
+ * - TEST_REQUIRE names facilities of lacks(), such as verbs or monitor, whose absence is a failure instead of a skip.
  * - TEST_SHRINK divides the lengths of the long loops, for slow machines.
  */
 #ifndef TESTS_HARNESS_H

@@ -124,6 +124,13 @@ struct recorder *open_limited(size_t max_bytes, size_t max_regions, enum pincach
 }
 
 /* Asked of the kernel itself, so that a fault in the library cannot pass for a reason to skip. */
+int stop_in_unpin(struct recorder *recorder, const struct registration *registration)
+{
+    (void)registration;
+    stop_here(recorder->shared);
+    return 0;
+}
+
 void require_monitor(void)
 {
     struct uffdio_api api = {.api = UFFD_API};

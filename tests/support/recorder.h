@@ -48,6 +48,9 @@ static inline struct recorder *open_threaded(void)
     return recorder_open(PINCACHE_MONITOR_HOST, PINCACHE_RECLAIM_THREAD);
 }
 
+/* An on_unpin that holds its thread at the struct stop that `shared` points to. */
+int stop_in_unpin(struct recorder *recorder, const struct registration *registration);
+
 /* Skips the test where the kernel monitor cannot work. */
 void require_monitor(void);
 

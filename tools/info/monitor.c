@@ -1,13 +1,12 @@
 /* Whether the kernel monitor works, and how fast. */
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "checks.h"
+#include "monitor/maps.h"
 
 #define HOOKS "libpincache-hooks" SONAME_SUFFIX
 
@@ -35,14 +34,14 @@ static struct diagnosis diagnose(int error)
     }
 }
 
-/* A kernel that knows PROCMAP_QUERY, whose argument has 104 bytes, objects to the NULL instead. */
 static bool finds_mappings_quickly(void)
 {
-    const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    const int maps = maps_open();
+    struct mapping mapping;
 
     if (maps < 0)
         return false;
-    const bool known = ioctl(maps, _IOWR('f', 17, char[104]), NULL) && errno == EFAULT;
+    const bool known = maps_query(maps, (uintptr_t)&mapping, &mapping) == 0;
     close(maps);
     return known;
 }

@@ -10,7 +10,7 @@
 enum status {
     STATUS_OK,
     STATUS_NOTE,    /* it works, but could be faster; or it is missing, and may not be wanted */
-    STATUS_PROBLEM, /* caching is off, or registrations will fail */
+    STATUS_PROBLEM, /* caching is off, registrations will fail, or something that was asked for has no effect */
 };
 
 void report_begin(bool json);
