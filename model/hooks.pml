@@ -1,5 +1,5 @@
 /*
- * Hits without the probe: src/monitor/handouts.h, and the event's range of src/monitor/monitor.c.
+ * Hits without the probe: src/monitor/handouts.h, and the event's range of src/monitor/checks.c.
  *
  * One address has a cached region. Its owner unmaps or discards it; after an unmap another thread may get the address
  * back at once, from mmap or from malloc, and look it up. Meanwhile other memory is unmapped, and two threads hit a page

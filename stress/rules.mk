@@ -1,12 +1,12 @@
 # The torture build of the library, and the programs that need its weak points. docs/correctness.md describes them.
 TORTURE := $(B)/torture
 TORTURE_FLAGS = $(LIBRARY_FLAGS) -DPINCACHE_TORTURE -U_FORTIFY_SOURCE
-TORTURE_OBJECTS := $(patsubst %.c,$(B)/obj/torture/%.o,$(CORE_SOURCES) stress/hooks.c)
+TORTURE_OBJECTS := $(patsubst %.c,$(B)/obj/torture/%.o,$(CORE_SOURCES) stress/taps.c)
 TORTURE_WRAPPED := pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock poll syscall
 TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
 TORTURE_TESTS := $(patsubst stress/%.c,$(TORTURE)/%,$(wildcard stress/test_*.c))
-STRESS_SOURCES := $(filter-out stress/hooks.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
+STRESS_SOURCES := $(filter-out stress/taps.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
 $(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,$(eval PACKAGES_$(goal) += libcmocka-dev))
 PACKAGES_stress-guest += guest
 
@@ -15,19 +15,19 @@ ROUNDS ?= *
 SEEDED = $(if $(SEED),TEST_SEED='$(SEED)')
 
 .PHONY: stress stress-guest stress-memory stress-fenced stress-hooks stress-build interleavings proofs
-stress: $(TORTURE)/torture ## torture the tree and the cache (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
+stress: $(TORTURE)/torture ## torture the tree, the cache and the pool (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
 	@$(SEEDED) $< '$(SECONDS)' '$(ROUNDS)'
 
-stress-guest: $(TORTURE)/torture ## the same with verbs, in the QEMU guest
+stress-guest: $(TORTURE)/torture ## the stress with verbs, in the QEMU guest
 	@$(SEEDED) TEST_REQUIRE=verbs scripts/softroce-run --timeout 0 $< '$(SECONDS)' 'verbs/$(ROUNDS)'
 
-stress-fenced: $(TORTURE)/torture ## the same without membarrier
+stress-fenced: $(TORTURE)/torture ## the stress without membarrier
 	@$(SEEDED) TEST_RESTRICT=no-membarrier $< '$(SECONDS)' 'mock/$(ROUNDS)'
 
-stress-hooks: $(TORTURE)/torture-hooked ## the same with libpincache-hooks
+stress-hooks: $(TORTURE)/torture-hooked ## the stress with libpincache-hooks
 	@$(SEEDED) TEST_REQUIRE=hooks $< '$(SECONDS)' '*/kernel/*'
 
-stress-memory: $(TORTURE)/torture ## the same, and again for ten times as long, which must take no more memory
+stress-memory: $(TORTURE)/torture ## the stress, and again for ten times as long, which must take no more memory
 	@$(SEEDED) stress/compare-memory $< '$(SECONDS)' '$(ROUNDS)'
 
 interleavings: $(TORTURE_TESTS) ## run the scripted schedules, the freeze tests and the linearizability check
@@ -45,7 +45,7 @@ $(B)/obj/torture/%.o: %.c $(B)/flags
 	@mkdir -p $(@D)
 	$(COMPILE) $(TORTURE_FLAGS) -c $< -o $@
 
-tidy/stress/hooks.c: private OBJECT_FLAGS = -DPINCACHE_TORTURE
+tidy/stress/taps.c: private OBJECT_FLAGS = -DPINCACHE_TORTURE
 $(call objects,$(STRESS_SOURCES)) $(STRESS_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Istress -Itests
 
 $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map

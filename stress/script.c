@@ -1,6 +1,6 @@
 #include "script.h"
 
-#include "hooks.h"
+#include "taps.h"
 
 struct cue {
     const char *point;
@@ -36,13 +36,13 @@ static void at_weak_point(const char *name)
         stop_here(hold_stop);
 }
 
-static const struct torture_hooks hooks = {.weak_point = at_weak_point};
+static const struct torture_taps taps = {.weak_point = at_weak_point};
 
 void script_at(const char *point, void (*meanwhile)(void))
 {
-    CHECK(cue_count < COUNT_OF(cues));
+    CHECK(cue_count < ARRAY_SIZE(cues));
     cues[cue_count++] = (struct cue){point, meanwhile};
-    pincache_torture_install(&hooks);
+    pincache_torture_install(&taps);
 }
 
 bool script_cancel(void)
@@ -65,5 +65,5 @@ void script_hold(const char *point, struct stop *stop)
     directing = true;
     hold_stop = stop;
     atomic_store_explicit(&hold_point, point, memory_order_release);
-    pincache_torture_install(&hooks);
+    pincache_torture_install(&taps);
 }

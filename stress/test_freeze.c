@@ -10,8 +10,8 @@
 #include <signal.h>
 #include <time.h>
 
-#include "hooks.h"
 #include "support/recorder.h"
+#include "taps.h"
 
 enum { FREEZES = 60, INTERVALS = 100, PAGES = 8 };
 
@@ -289,7 +289,7 @@ static void observe(void (*call)(void), bool watched)
 
 static void freeze_in_every_call(struct recorder *opened, bool watched)
 {
-    static const struct torture_hooks hooks = {.weak_point = at_weak_point};
+    static const struct torture_taps taps = {.weak_point = at_weak_point};
     static void (*const calls[])(void) = {
         call_hit,
         call_lookup,
@@ -316,10 +316,10 @@ static void freeze_in_every_call(struct recorder *opened, bool watched)
     CHECK(sigaction(SIGUSR1, &action, NULL) == 0 && pincache_tree_create(NULL, NULL, &tree) == 0);
     for (uintptr_t i = 0; i < INTERVALS; i++)
         CHECK(pincache_tree_insert(tree, 10 * i, 10 * i, &tree, 0) == 0);
-    pincache_torture_install(&hooks);
+    pincache_torture_install(&taps);
 
     struct pincache_lease *const kept = lease_on(recorder, page(0), PAGE, 0);
-    for (size_t i = 0; i < COUNT_OF(calls); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
         observe(calls[i], watched);
     pincache_release(kept);
     recorder_close(recorder);

@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <pincache/tree.h>
 
-#include "hooks.h"
 #include "support/harness.h"
+#include "taps.h"
 
 /* A set of intervals is one word. There are enough to split and join nodes, and a history changes only a few. */
 enum { INTERVALS = 64, SPACE = 256, CONTESTED = 5, THREADS = 4, CALLS_EACH = 4, CALLS = THREADS * CALLS_EACH + 1 };
@@ -240,14 +240,14 @@ static void print_history(const struct history *history)
 
 TEST(test_concurrent_histories_are_linearizable)
 {
-    static const struct torture_hooks hooks = {.weak_point = dawdle};
+    static const struct torture_taps taps = {.weak_point = dawdle};
     struct random random = random_stream(0);
     struct history history;
     struct crew crew;
     uint64_t present = 0;
 
     CHECK(pincache_tree_create(NULL, NULL, &tree) == 0 && pthread_barrier_init(&barrier, NULL, THREADS + 1) == 0);
-    pincache_torture_install(&hooks);
+    pincache_torture_install(&taps);
     crew_start(&crew, THREADS, play, &history);
     /* Only the histories in which updates raced count. */
     for (size_t raced = 0; raced < 100 + shrunk(2000); raced += updates_overlap(&history)) {

@@ -58,7 +58,7 @@ static void free_and_allocate_again(void)
     release();
     /* There may be other gaps to fill first. */
     while ((uintptr_t)(memory = malloc(BLOCK_SIZE)) != before) {
-        CHECK(count < COUNT_OF(elsewhere));
+        CHECK(count < ARRAY_SIZE(elsewhere));
         elsewhere[count++] = memory;
     }
     while (count)

@@ -199,7 +199,7 @@ static void churn_small_blocks(struct crew *crew, size_t index)
     char *blocks[48];
 
     for (size_t round = 0; round < shrunk(SANITIZED ? 100 : 400); round++) {
-        const size_t count = 1 + random_below(&random, COUNT_OF(blocks)),
+        const size_t count = 1 + random_below(&random, ARRAY_SIZE(blocks)),
                      size = PAGE + 8 * (1 + random_below(&random, 40));
 
         for (size_t i = 0; i < count; i++)

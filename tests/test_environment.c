@@ -75,7 +75,7 @@ TEST(test_sizes_are_read_as_people_type_them)
         {" \t", 5 * MIB},
     };
 
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         const struct outcome outcome = run("PINCACHE_MAX_BYTES", cases[i].text);
 
         if (outcome.error || outcome.stats.max_bytes != cases[i].size || *outcome.said)
@@ -97,7 +97,7 @@ TEST(test_a_bad_value_fails_open_and_is_named)
                                    "0x10",       "1e6",    "nan",     "16384P", "18446744073709551616",
                                    "unlimited2", "64M 32M"};
 
-    for (size_t i = 0; i < COUNT_OF(amounts); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(amounts); i++) {
         is_refused("PINCACHE_MAX_BYTES", amounts[i]);
         is_refused("PINCACHE_MAX_REGIONS", amounts[i]);
     }
@@ -161,7 +161,7 @@ TEST(test_an_unknown_name_gets_a_warning)
 {
     const char *const names[] = {"PINCACHE_MAX_BYTE", "PINCACHE_MAX_BYTES_", "PINCACHE_log"};
 
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         const struct outcome outcome = run(names[i], "1M");
 
         assert_int_equal(outcome.stats.max_bytes, 5 * MIB);

@@ -47,7 +47,7 @@ TEST(test_a_full_backend_gets_idle_regions_back_until_only_leases_are_left)
 {
     const int errors[] = {-ENOMEM, -EAGAIN, ENOMEM};
 
-    for (size_t e = 0; e < COUNT_OF(errors); e++) {
+    for (size_t e = 0; e < ARRAY_SIZE(errors); e++) {
         struct quota quota = {.limit = 100, .error = errors[e]};
         struct recorder *const recorder = open_with_quota(&quota, 0);
 
@@ -99,7 +99,7 @@ TEST(test_an_idle_sibling_yields_all_its_room_and_other_caches_none)
     struct recorder *const others[] = {
         open_with_quota(&quota, 0), open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS)};
 
-    for (size_t i = 0; i < COUNT_OF(others); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         use(others[i], lone_page(0), PAGE, 0);
     for (size_t i = 0; i < 99; i++)
         use(sibling, lone_page(i), PAGE, 0);
@@ -107,7 +107,7 @@ TEST(test_an_idle_sibling_yields_all_its_room_and_other_caches_none)
         use(busy, lone_page(i % 90), PAGE, 0);
     for (size_t i = 0; i < 90; i++)
         assert_true(is_cached(busy, lone_page(i), PAGE, 0));
-    for (size_t i = 0; i < COUNT_OF(others); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
         assert_int_equal(get(&others[i]->unpins), 0);
         recorder_close(others[i]);
     }

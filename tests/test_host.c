@@ -264,7 +264,7 @@ static void be_the_child(void *argument)
 {
     const struct family *const family = argument;
 
-    for (size_t i = 0; i < COUNT_OF(family->leases); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(family->leases); i++)
         pincache_release(family->leases[i]);
     watch_anew(argument);
     in_child(watch_anew, argument);
@@ -288,7 +288,7 @@ TEST(test_fork_while_a_thread_is_in_pin)
     set(&family.stop.open, 1);
     join(thread);
 
-    for (size_t i = 0; i < COUNT_OF(family.leases); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(family.leases); i++)
         pincache_release(family.leases[i]);
     assert_int_equal(use(family.recorder, family.memory, PAGE, 0), 1);
     assert_int_equal(madvise(family.memory, PAGE, MADV_DONTNEED), 0);

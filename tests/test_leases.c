@@ -8,12 +8,12 @@ TEST(test_more_leases_than_slots)
     struct recorder *const recorder = open_manual();
     struct pincache_lease *leases[2 * MANY];
 
-    for (size_t i = 0; i < COUNT_OF(leases); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(leases); i++)
         leases[i] = lease_on(recorder, lone_page(i % MANY), PAGE, 0);
     assert_int_equal(get(&recorder->pins), MANY);
     assert_int_equal(stats_of(recorder->cache).hits, MANY);
     pincache_invalidate(recorder->cache, fake_page(0), SIZE_MAX);
-    for (size_t i = 0; i < COUNT_OF(leases); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(leases); i++) {
         assert_int_equal(registration_of(leases[i])->number, i % MANY + 1);
         pincache_release(leases[i]);
         assert_int_equal(pincache_progress(recorder->cache, MANY), i >= MANY);
@@ -53,11 +53,11 @@ TEST(test_leases_outlive_their_threads)
     struct recorder *const recorder = open_manual();
     void *leases[200];
 
-    for (size_t i = 0; i < COUNT_OF(leases); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(leases); i++)
         assert_int_equal(pthread_join(spawn(take_a_lease, recorder), &leases[i]), 0);
-    assert_int_equal(stats_of(recorder->cache).hits, COUNT_OF(leases) - 1);
+    assert_int_equal(stats_of(recorder->cache).hits, ARRAY_SIZE(leases) - 1);
     pincache_invalidate(recorder->cache, fake_page(0), PAGE);
-    for (size_t i = 0; i < COUNT_OF(leases); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(leases); i++) {
         assert_int_equal(pincache_progress(recorder->cache, 1), 0);
         pincache_release(leases[i]);
     }

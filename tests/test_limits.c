@@ -35,8 +35,8 @@ TEST(test_leases_that_fill_a_limit_give_eagain_until_one_is_released)
     const unsigned kinds[] = {0, PINCACHE_STABLE, PINCACHE_UNCACHED};
     const size_t counts[] = {1, 4, 200};
 
-    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        for (size_t i = 0; i < COUNT_OF(counts); i++) {
+    for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
+        for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
             fill_with_leases(open_limited(counts[i] * PAGE, 0, THREAD), counts[i], kinds[kind]);
             fill_with_leases(open_limited(0, counts[i], MANUAL), counts[i], kinds[kind]);
         }
@@ -93,7 +93,7 @@ TEST(test_regions_that_are_hit_outlast_a_stream_of_others)
 {
     const size_t rooms[] = {4, 100, 2000};
 
-    for (size_t r = 0; r < COUNT_OF(rooms); r++) {
+    for (size_t r = 0; r < ARRAY_SIZE(rooms); r++) {
         struct recorder *const recorder = open_limited(0, rooms[r], MANUAL);
         const size_t hot = rooms[r] / 4;
 
@@ -178,7 +178,7 @@ TEST(test_threads_with_room_for_one_lease_each_never_fail)
 {
     const size_t teams[] = {2, 3, 8};
 
-    for (size_t i = 0; i < 3 * COUNT_OF(teams); i++) {
+    for (size_t i = 0; i < 3 * ARRAY_SIZE(teams); i++) {
         const size_t threads = teams[i / 3], most_pages = i % 3 == 2 ? 16 : 1;
         struct contest contest = {i % 3 ? open_limited(threads * most_pages * PAGE, 0, i % 2)
                                         : open_limited(0, threads, i % 2),
@@ -257,7 +257,7 @@ TEST(test_an_unpin_that_needs_room_neither_waits_for_itself_nor_recurses_without
 {
     const size_t rooms[] = {1, 7};
 
-    for (size_t r = 0; r < COUNT_OF(rooms); r++) {
+    for (size_t r = 0; r < ARRAY_SIZE(rooms); r++) {
         struct recorder *const recorder = open_limited(0, rooms[r], MANUAL);
         counter asking = 1;
 

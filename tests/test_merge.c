@@ -35,7 +35,7 @@ TEST(test_only_live_plain_regions_of_equal_rights_merge)
     struct recorder *const recorder = open_manual();
     struct pincache_lease *lease;
 
-    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
         use(recorder, fake_page(10 * i), PAGE, pairs[i][0]);
         assert_int_equal(pages_leased(recorder, 10 * i + 1, 1, pairs[i][1]), 1);
     }
@@ -100,7 +100,7 @@ TEST(test_a_merged_range_that_the_backend_rejects_gives_way_to_the_request)
 {
     int errors[] = {-EFAULT, -ENOMEM};
 
-    for (size_t i = 0; i < COUNT_OF(errors); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
         struct recorder *const recorder = open_manual();
 
         recorder->on_pin = refuse_long_regions;

@@ -54,7 +54,7 @@ TEST(test_a_hole_of_exactly_the_size_and_alignment_is_reused)
     struct rig *const rig = rig_open((struct rig_options){.segment_size = SEGMENT, .max_bytes = SEGMENT});
     char *pages[16];
 
-    for (size_t i = 0; i < COUNT_OF(pages); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(pages); i++)
         pages[i] = rig_alloc(rig, PAGE, PAGE);
     rig_free(rig, pages[5]);
     assert_ptr_equal(rig_alloc(rig, PAGE, PAGE), pages[5]);
@@ -68,13 +68,13 @@ TEST(test_many_holes_that_nearly_fit_do_not_hide_one_that_does)
     struct rig *const rig = rig_open((struct rig_options){.segment_size = 2 * SEGMENT, .max_bytes = 2 * SEGMENT});
     char *holes[20];
 
-    for (size_t i = 0; i < COUNT_OF(holes); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(holes); i++) {
         holes[i] = rig_alloc(rig, 4096, 0);
         rig_alloc(rig, 16, 0);
     }
-    for (size_t i = 0; i < COUNT_OF(holes); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(holes); i++)
         rig_free(rig, holes[i]);
-    assert_true(rig_alloc(rig, 4096 + 16, 0) > holes[COUNT_OF(holes) - 1]);
+    assert_true(rig_alloc(rig, 4096 + 16, 0) > holes[ARRAY_SIZE(holes) - 1]);
     rig_close(rig, 0);
 }
 
@@ -97,7 +97,7 @@ TEST(test_free_neighbours_join_in_any_order)
 {
     static const size_t orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
 
-    for (size_t i = 0; i < COUNT_OF(orders); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(orders); i++) {
         struct rig *const rig = open_plain();
         char *quarters[4];
 
@@ -196,7 +196,7 @@ TEST(test_only_the_start_of_a_live_block_can_be_freed_or_resized)
     void *const wrong[] = {freed, live + 1, live + 16, live + 64, rig, rig_alloc(other, 64, 0), (void *)UINTPTR_MAX};
 
     rig_free(rig, freed);
-    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(wrong); i++) {
         void *addr = wrong[i];
 
         assert_int_equal(pincache_pool_free(rig->pool, addr), -EINVAL);
@@ -267,7 +267,7 @@ TEST(test_configs_are_checked_and_may_be_older_or_newer)
     const struct pincache_region *region;
     void *addr;
 
-    for (size_t i = 0; i < COUNT_OF(bad); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
         assert_int_equal(pincache_pool_create(recorder->cache, &bad[i], &pool), -EINVAL);
     assert_int_equal(pincache_pool_create(recorder->cache, &newer.config, &pool), -E2BIG);
     assert_int_equal(pincache_pool_create(NULL, NULL, &pool), -EINVAL);

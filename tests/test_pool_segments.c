@@ -18,7 +18,7 @@ TEST(test_compact_gives_back_the_empty_segments_unpinned)
         char *blocks[6];
 
         use(rig->recorder, fake_page(0), PAGE, 0);
-        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
             blocks[i] = rig_alloc(rig, SEGMENT / 2, 0);
         assert_int_equal(pincache_pool_compact(rig->pool), 0);
         use(rig->recorder, blocks[1], 1, PINCACHE_REMOTE_READ);
@@ -163,10 +163,10 @@ TEST(test_max_bytes_can_be_used_up_but_not_passed)
     struct rig *const rig = rig_open((struct rig_options){.segment_size = SEGMENT, .max_bytes = 5 * SEGMENT / 2 + 1});
     char *halves[5];
 
-    for (size_t i = 0; i < COUNT_OF(halves); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(halves); i++)
         halves[i] = rig_alloc(rig, SEGMENT / 2, 0);
     assert_int_equal(rig_refusal(rig, 1, 0), -ENOMEM);
-    for (size_t i = 0; i < COUNT_OF(halves); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(halves); i++)
         rig_free(rig, halves[i]);
     assert_int_equal(rig_refusal(rig, 3 * SEGMENT, 0), -ENOMEM);
     assert_int_equal(get(&rig->frees), 0);
@@ -179,7 +179,7 @@ TEST(test_default_sizes_fit_any_limit_of_the_cache)
 {
     const size_t limits[] = {PAGE, 3 * PAGE, SEGMENT, 8 * MIB, 11 * MIB};
 
-    for (size_t i = 0; i < COUNT_OF(limits); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
         struct rig *const rig = rig_open((struct rig_options){.cache_bytes = limits[i]});
 
         rig_alloc(rig, PAGE, 0);
@@ -273,7 +273,7 @@ static void forbid_system_calls(void)
     };
 
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(steps), steps}) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ARRAY_SIZE(steps), steps}) == 0);
 }
 
 static void hit_without_system_calls(void *monitor)

@@ -95,16 +95,16 @@ TEST(test_no_thread_adds_a_segment_while_another_thread_has_room)
     struct rig *const rig = rig_open((struct rig_options){.segment_size = 3 * PAGE});
     void *blocks[60];
 
-    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(blocks); i++) {
         assert_int_equal(pthread_join(spawn(allocate_a_page, rig), &blocks[i]), 0);
         assert_int_equal(get(&rig->allocs), i / 3 + 1);
     }
-    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(blocks); i++) {
         assert_int_equal(pincache_pool_realloc(rig->pool, &blocks[i], 1, NULL), 0);
         rig_free(rig, blocks[i]);
         assert_int_equal(pincache_pool_free(rig->pool, blocks[i]), -EINVAL);
     }
-    assert_int_equal(pincache_pool_compact(rig->pool), COUNT_OF(blocks) / 3);
+    assert_int_equal(pincache_pool_compact(rig->pool), ARRAY_SIZE(blocks) / 3);
     rig_close(rig, 0);
 }
 

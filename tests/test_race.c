@@ -26,14 +26,14 @@ static int note_generation(struct recorder *recorder, struct registration *regis
     char *const first = (char *)((uintptr_t)registration->region.addr & -PAGE);
     const size_t pages = (registration->region.length + PAGE - 1) / PAGE;
     const struct iovec to = {registration->page_notes, pages * sizeof(uint64_t)};
-    struct iovec from[COUNT_OF(registration->page_notes)];
+    struct iovec from[ARRAY_SIZE(registration->page_notes)];
 
     (void)recorder;
     if (pages == 1) {
         registration->page_notes[0] = *(const uint64_t *)(first + WORD);
         return 0;
     }
-    if (pages > COUNT_OF(from))
+    if (pages > ARRAY_SIZE(from))
         return -EFAULT;
     for (size_t i = 0; i < pages; i++)
         from[i] = (struct iovec){first + i * PAGE + WORD, sizeof(uint64_t)};

@@ -9,7 +9,7 @@ static uintptr_t awkward(struct random *random)
 
     if (random_below(random, 4) == 0)
         return random_next(random);
-    return edges[random_below(random, COUNT_OF(edges))] + random_below(random, 5) - 2;
+    return edges[random_below(random, ARRAY_SIZE(edges))] + random_below(random, 5) - 2;
 }
 
 TEST(test_scalar_sets_the_bits_of_bounds_that_reach)

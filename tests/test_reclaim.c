@@ -179,7 +179,7 @@ TEST(test_close_refuses_any_kind_of_lease_and_changes_nothing)
     struct recorder *const recorder = open_threaded();
 
     use(recorder, fake_page(9), PAGE, 0);
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
         struct pincache_lease *const lease = lease_on(recorder, fake_page(0), PAGE, kinds[i]);
 
         assert_int_equal(pincache_close(recorder->cache), -EBUSY);
@@ -227,11 +227,11 @@ static void close_with_every_unpin_failing(void)
     recorder->on_unpin = always_fail;
     recorder->shared = stranded;
     make_dead(recorder, 10);
-    for (size_t i = 10; i < COUNT_OF(stranded); i++)
+    for (size_t i = 10; i < ARRAY_SIZE(stranded); i++)
         use(recorder, lone_page(i), PAGE, 0);
     assert_int_equal(pincache_close(recorder->cache), -EIO);
     assert_int_equal(get(&recorder->closes), 1);
-    for (size_t i = 0; i < COUNT_OF(stranded); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(stranded); i++)
         free(stranded[i]);
     free(recorder);
 }

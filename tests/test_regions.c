@@ -77,7 +77,7 @@ TEST(test_invalidate_all_reaches_every_cache_and_invalidate_only_one)
 {
     struct recorder *const recorders[] = {open_manual(), open_threaded(), open_manual()};
 
-    for (size_t i = 0; i < COUNT_OF(recorders); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(recorders); i++)
         use(recorders[i], fake_page(0), PAGE, 0);
     pincache_invalidate(recorders[1]->cache, fake_page(0), PAGE);
     recorder_close(recorders[1]);

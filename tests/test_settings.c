@@ -41,9 +41,9 @@ TEST(test_a_bad_config_is_refused_without_closing_the_backend)
     backends[0].struct_size = 0;
     backends[1].pin = NULL;
     backends[2].unpin = NULL;
-    for (size_t i = 0; i < COUNT_OF(backends); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(backends); i++)
         bad[4 + i].backend = &backends[i];
-    for (size_t i = 0; i < COUNT_OF(bad); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
         assert_int_equal(pincache_open(&bad[i], &recorder->cache), -EINVAL);
     assert_int_equal(pincache_open(NULL, &recorder->cache), -EINVAL);
     assert_int_equal(pincache_open(&good, NULL), -EINVAL);
@@ -113,7 +113,7 @@ TEST(test_bad_requests_are_refused_even_beside_a_cached_region)
 
     use_and_hit(recorder, fake_page(0), PAGE);
     use_and_hit(recorder, (char *)1, 1);
-    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
         assert_int_equal(pincache_acquire(bad[i].cache, bad[i].addr, bad[i].length, bad[i].flags, &lease), -EINVAL);
         assert_int_equal(pincache_lookup(bad[i].cache, bad[i].addr, bad[i].length, bad[i].flags, &lease), -EINVAL);
         assert_int_equal(

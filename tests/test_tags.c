@@ -97,11 +97,11 @@ TEST(test_neighbours_in_one_page_are_cached_apart_under_any_monitor)
         if (monitor == PINCACHE_MONITOR_KERNEL)
             continue;
         struct recorder *const recorder = open_on(&device, monitor);
-        for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
             buffers[i] = allocate(&device, i, 1);
-        for (size_t i = 0; i < 3 * COUNT_OF(buffers); i++)
-            assert_int_equal(use_tagged(recorder, buffers[i % COUNT_OF(buffers)], 0), i % COUNT_OF(buffers) + 1);
-        assert_int_equal(stats_of(recorder->cache).pinned_bytes, COUNT_OF(buffers) * PAGE);
+        for (size_t i = 0; i < 3 * ARRAY_SIZE(buffers); i++)
+            assert_int_equal(use_tagged(recorder, buffers[i % ARRAY_SIZE(buffers)], 0), i % ARRAY_SIZE(buffers) + 1);
+        assert_int_equal(stats_of(recorder->cache).pinned_bytes, ARRAY_SIZE(buffers) * PAGE);
         pincache_invalidate(recorder->cache, buffers[1].addr, UNIT);
         assert_true(is_cached_tagged(recorder, buffers[0]) && is_cached_tagged(recorder, buffers[2]));
         assert_false(is_cached_tagged(recorder, buffers[1]));

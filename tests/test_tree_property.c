@@ -123,7 +123,7 @@ static void check_query(struct pincache_tree *tree, const struct list *list, str
     }
     CHECK(seen.count == expected);
 
-    const size_t most = partial_ok ? COUNT_OF(values) : 1, wanted = expected < most ? expected : most;
+    const size_t most = partial_ok ? ARRAY_SIZE(values) : 1, wanted = expected < most ? expected : most;
     if (partial_ok)
         CHECK(pincache_tree_find_all(tree, query.base, size, values, (int)most) == (int)wanted);
     else
@@ -150,7 +150,7 @@ static void run(const struct shape *shape, size_t peak, uint64_t stream)
 
     list.count = 0;
     CHECK(pincache_tree_create(count_retire, &retired, &tree) == 0);
-    for (size_t phase = 0; phase < COUNT_OF(goals); phase++) {
+    for (size_t phase = 0; phase < ARRAY_SIZE(goals); phase++) {
         while (list.count != goals[phase]) {
             struct item item = draw(&random, shape);
 

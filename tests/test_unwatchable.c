@@ -38,7 +38,7 @@ TEST(test_shared_and_file_backed_memory_and_what_replaces_it)
     const int fds[] = {-1, memfd_create("test", 0), fileno(file)};
     char *const memory = map_pages(4);
 
-    for (size_t i = 1; i < 2 * COUNT_OF(fds); i++) {
+    for (size_t i = 1; i < 2 * ARRAY_SIZE(fds); i++) {
         const int fd = fds[i / 2];
 
         assert_true(fd < 0 || ftruncate(fd, (off_t)SIZE) == 0);

@@ -6,7 +6,7 @@
 #include <sys/time.h>
 
 #include "common/clock.h"
-#include "hooks.h"
+#include "taps.h"
 
 /* All relaxed: an ordering of ours could hide a race from TSan. */
 static counter raging, streams, target, target_length;
@@ -74,13 +74,13 @@ static void tick_every(suseconds_t microseconds)
 
 void chaos_start(char *memory, size_t length)
 {
-    static const struct torture_hooks hooks = {at_weak_point, out_of_memory};
+    static const struct torture_taps taps = {at_weak_point, out_of_memory};
     const struct sigaction action = {.sa_handler = on_tick, .sa_flags = SA_RESTART};
 
     set(&target, (uintptr_t)memory);
     set(&target_length, length);
     set(&raging, 1);
-    pincache_torture_install(&hooks);
+    pincache_torture_install(&taps);
     CHECK(sigaction(SIGPROF, &action, NULL) == 0);
     tick_every(2000);
 }

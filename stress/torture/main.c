@@ -88,7 +88,7 @@ static void run_tree(const struct round *round, double seconds)
                                   step_tree_writer};
 
     tree_actors_begin();
-    perform(round, steps, COUNT_OF(steps), seconds);
+    perform(round, steps, ARRAY_SIZE(steps), seconds);
     printf(" %7" PRIu64 " retired\n", tree_actors_end());
 }
 
@@ -105,7 +105,7 @@ static void run_cache(const struct round *round, double seconds)
     cache_actors_begin(cache, &round->config);
     pool_actors_begin(cache);
     heap_actor_begin(cache, round->config.monitor);
-    perform(round, steps, COUNT_OF(steps), seconds);
+    perform(round, steps, ARRAY_SIZE(steps), seconds);
     pool_actors_end();
     cache_actors_end();
     oracle_check_drained(cache);
@@ -185,7 +185,7 @@ static size_t plan(struct round *rounds, const char *pattern)
     size_t count = 0, kept = 0;
 
     rounds[count++] = (struct round){.name = "tree"};
-    for (size_t k = 0; k < COUNT_OF(kinds); k++) {
+    for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
         if (!backend_works(kinds[k]))
             continue;
         for (enum pincache_monitor monitor = first; monitor <= PINCACHE_MONITOR_OFF; monitor++)

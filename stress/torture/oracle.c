@@ -1,7 +1,7 @@
 /* The oracle's atomics are relaxed and its other fields plain, so that TSan sees only the library's orderings. */
 #include "oracle.h"
 
-#include "hooks.h"
+#include "taps.h"
 
 #define REGISTERED UINT64_C(0x5245474953544552)
 
@@ -76,7 +76,7 @@ static int pin(void *context, struct pincache_region *region)
     misbehave();
 
     struct registration *const made = new_registration(region);
-    const int error = chaos_strikes(128) ? errors[draw(COUNT_OF(errors))] : oracle.inner.pin(context, &made->inner);
+    const int error = chaos_strikes(128) ? errors[draw(ARRAY_SIZE(errors))] : oracle.inner.pin(context, &made->inner);
     misbehave();
     if (error) {
         free(made);

@@ -3,7 +3,7 @@
 
 #include <pincache/pool.h>
 
-#include "hooks.h"
+#include "taps.h"
 
 enum { SHELVES = 8, SEGMENT_PAGES = 4, MAX_PAGES = 32 };
 

@@ -1,7 +1,7 @@
 /* Caches that come and go beside the round's. All draw on the memlock limit, so each evicts from the others. */
 #include "actors.h"
 
-#include "hooks.h"
+#include "taps.h"
 
 struct sibling {
     counter pinned;

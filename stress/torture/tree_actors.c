@@ -3,7 +3,7 @@
 
 #include <pincache/tree.h>
 
-#include "hooks.h"
+#include "taps.h"
 
 enum { SPACE = 1 << 16, FIXED = 64, STRIDE = SPACE / FIXED, CHURNED = 512, MAX_LENGTH = 256, LIMIT = SPACE / 2 };
 

@@ -22,7 +22,7 @@ static void deny(unsigned number, unsigned argument, uint32_t mask, uint32_t val
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    const struct sock_fprog program = {COUNT_OF(steps), steps};
+    const struct sock_fprog program = {ARRAY_SIZE(steps), steps};
 
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }

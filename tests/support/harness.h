@@ -33,7 +33,7 @@
 #endif
 #define SANITIZED (__has_feature(thread_sanitizer) || __has_feature(address_sanitizer))
 
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define PAGE ((size_t)sysconf(_SC_PAGESIZE))
 #define MIB ((size_t)1 << 20)
 

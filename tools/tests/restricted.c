@@ -25,7 +25,7 @@ int main(int argc, char **argv)
         {"no-ipc-lock", deny_ipc_lock},
     };
 
-    for (size_t i = 0; argc > 2 && i < COUNT_OF(restrictions); i++) {
+    for (size_t i = 0; argc > 2 && i < ARRAY_SIZE(restrictions); i++) {
         if (strcmp(argv[1], restrictions[i].name) == 0) {
             restrictions[i].impose();
             execv(argv[2], argv + 2);

@@ -13,7 +13,7 @@
 
 #include "bench/measure.h"
 
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define COMMON "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1 "
 #define OFI "-n 2 --mca btl self,ofi --mca btl_ofi_mode 2 --mca btl_ofi_provider_include shm --mca osc rdma"
 
@@ -108,7 +108,7 @@ static void run(const struct work *work, size_t count, unsigned threads, const c
 
 static const struct work *named(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(works); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(works); i++)
         if (strcmp(works[i].name, name) == 0)
             return &works[i];
     fprintf(stderr, "compare: no work is called %s; there are register, put, send and fresh\n", name);
@@ -124,10 +124,10 @@ int main(int argc, char **argv)
 
     printf("| Work | Buffers | Threads | grdma, ns | pincache, ns | Gain | Middle half | Target |\n"
            "| --- | --- | --- | --- | --- | --- | --- | --- |\n");
-    for (size_t i = 0; i < (argc > 3 ? (size_t)argc - 3 : COUNT_OF(works)); i++) {
+    for (size_t i = 0; i < (argc > 3 ? (size_t)argc - 3 : ARRAY_SIZE(works)); i++) {
         const struct work *const work = argc > 3 ? named(argv[3 + i]) : &works[i];
 
-        for (size_t count = 0; count < COUNT_OF(counts); count++)
+        for (size_t count = 0; count < ARRAY_SIZE(counts); count++)
             for (unsigned threads = 1; threads <= 2; threads++)
                 run(work, count, threads, argv[1], argv[2]);
     }

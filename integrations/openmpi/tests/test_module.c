@@ -171,7 +171,7 @@ TEST(test_the_transport_is_asked_for_the_rights_requested)
     const int32_t rights[] = {0, WRITE, READ, WRITE | MCA_RCACHE_ACCESS_REMOTE_WRITE,
                               WRITE | MCA_RCACHE_ACCESS_REMOTE_ATOMIC};
 
-    for (size_t i = 0; i < COUNT_OF(rights); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(rights); i++) {
         registration *const taken = take(cache, page(2 * i), PAGE, 0, rights[i]);
 
         assert_int_equal(taken->access_flags, rights[i]);
@@ -363,7 +363,7 @@ TEST(test_other_flags_reach_the_transport_and_are_never_shared)
     const uint32_t flags[] = {MCA_RCACHE_FLAGS_SO_MEM, DEVICE_MEMORY, MCA_RCACHE_FLAGS_RESV0 | PERSIST};
 
     use(cache, memory, PAGE, ANY);
-    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
         registration *const taken = take(cache, memory, PAGE, flags[i], ANY);
 
         assert_int_equal(taken->flags, flags[i]);

@@ -1,5 +1,5 @@
 /* Linked into the torture build of the library, whose calls of the wrapped functions the linker sends here. */
-#include "hooks.h"
+#include "taps.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -16,16 +16,16 @@
     type wrap_##name(__VA_ARGS__) __asm__("__wrap_" #name); \
     type wrap_##name(__VA_ARGS__)
 
-static _Atomic(const struct torture_hooks *) installed;
+static _Atomic(const struct torture_taps *) installed;
 static THREAD_LOCAL unsigned locks_held;
 
-void pincache_torture_install(const struct torture_hooks *hooks)
+void pincache_torture_install(const struct torture_taps *taps)
 {
-    /* Pairs with current_hooks(). */
-    atomic_store_explicit(&installed, hooks, memory_order_release);
+    /* Pairs with current_taps(). */
+    atomic_store_explicit(&installed, taps, memory_order_release);
 }
 
-static const struct torture_hooks *current_hooks(void)
+static const struct torture_taps *current_taps(void)
 {
     return atomic_load_explicit(&installed, memory_order_acquire);
 }
@@ -37,21 +37,21 @@ unsigned pincache_torture_locks_held(void)
 
 void torture_weak_point(const char *name)
 {
-    const struct torture_hooks *const hooks = current_hooks();
+    const struct torture_taps *const taps = current_taps();
 
-    if (hooks && hooks->weak_point) {
+    if (taps && taps->weak_point) {
         const int saved_errno = errno;
 
-        hooks->weak_point(name);
+        taps->weak_point(name);
         errno = saved_errno;
     }
 }
 
 bool torture_out_of_memory(void)
 {
-    const struct torture_hooks *const hooks = current_hooks();
+    const struct torture_taps *const taps = current_taps();
 
-    return hooks && hooks->out_of_memory && hooks->out_of_memory();
+    return taps && taps->out_of_memory && taps->out_of_memory();
 }
 
 WRAP(int, pthread_mutex_lock, pthread_mutex_t *mutex)

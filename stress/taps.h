@@ -4,21 +4,22 @@
  * Besides the library's own weak points there are "lock" and "locked" around taking a mutex, "membarrier" after that
  * system call, and "polled" when one of its threads wakes.
  */
-#ifndef STRESS_HOOKS_H
-#define STRESS_HOOKS_H
+#ifndef STRESS_TAPS_H
+#define STRESS_TAPS_H
 
 #include <stdbool.h>
 
-/* Either may be NULL. They run on any thread, the library's too, and inside signal handlers. */
-struct torture_hooks {
+/* Where a test listens in. Either may be NULL. They run on any thread, the library's too, and inside signal handlers.
+ */
+struct torture_taps {
     void (*weak_point)(const char *name);
     bool (*out_of_memory)(void);
 };
 
 #pragma GCC visibility push(default)
 
-/* @hooks must be static; NULL removes them. */
-void pincache_torture_install(const struct torture_hooks *hooks);
+/* @taps must be static; NULL removes them. */
+void pincache_torture_install(const struct torture_taps *taps);
 
 /* How many of the library's mutexes this thread holds. */
 unsigned pincache_torture_locks_held(void);
