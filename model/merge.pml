@@ -1,5 +1,5 @@
 /*
- * Invalidation against miss and merge: src/cache/invalidate.c, miss.c and merge.c.
+ * Invalidation against miss and merge: src/cache/invalidate.c, miss.c, publish.c and merge.c.
  *
  * Record 0 is a miss on one page. Two merges for neighbouring pages may each widen over any live record that has the
  * page, and so over each other's. Any live record may be evicted or retired, and any dead one may leave the tree. The

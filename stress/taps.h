@@ -9,8 +9,7 @@
 
 #include <stdbool.h>
 
-/* Where a test listens in. Either may be NULL. They run on any thread, the library's too, and inside signal handlers.
- */
+/* Where a test listens in. Either may be NULL. They run on any thread, the library's too, and in signal handlers. */
 struct torture_taps {
     void (*weak_point)(const char *name);
     bool (*out_of_memory)(void);

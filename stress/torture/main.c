@@ -5,8 +5,7 @@
  * mode and size of limits. TEST_STEPS makes each round go on until it has taken that many steps, and the variables of
  * tests/support/harness.h apply.
  *
- * A seed fixes each thread's choices, but the
- * schedule is the kernel's, so a failure may take several runs to come again.
+ * A seed fixes each thread's choices, but the schedule is the kernel's, so a failure may not come every time.
  */
 #include <fnmatch.h>
 #include <inttypes.h>
