@@ -23,14 +23,15 @@ LINK = $(CC) $(SANITIZER) -pthread $(CFLAGS) $(LDFLAGS)
 LIBRARY_FLAGS := -Isrc -DPINCACHE_LIBRARY -Wconversion -fPIC -fvisibility=hidden -fno-plt -fno-semantic-interposition \
     $(if $(filter 1,$(INLINE_RCU)),-D_LGPL_SOURCE)
 # nodelete: our threads outlive dlclose. now: the monitor's thread must never wait for the dynamic linker's lock.
-SHARED = -shared -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
+SHARED = -shared \
+    -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c src/pool/*.c src/version/*.c)
 LIBRARY_SOURCES := $(CORE_SOURCES) src/verbs/verbs.c src/uring/uring.c
 COPY_SOURCES := examples/copy.c $(wildcard examples/copy/*.c)
 
-# $(call declares,HEADER,FUNCTION) is not empty if the compiler finds the one in the other, or setup is about to see to it.
+# $(call declares,HEADER,FUNCTION) is not empty if the header declares it, or setup is about to see to that.
 declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $(1) -x c /dev/null \
     2>/dev/null | grep -ow $(2)))
 ALL_BACKENDS := verbs uring
@@ -116,7 +117,8 @@ $(LIBRARIES): %: %.$(ABI)
 # A static library is one object: its inner names cannot clash with a program's, and no constructor is left behind.
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 # gcc would keep the link-time optimiser's bytecode, in which objcopy can hide nothing.
-MACHINE_CODE = $(if $(filter -flto%,$(CFLAGS)),$(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
+MACHINE_CODE = $(if $(filter -flto%,$(CFLAGS)),\
+    $(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
 $(NAMES:%=$(B)/obj/%.o):
 	$(CC) $(filter-out --coverage -fprofile% -fsanitize%,$(CFLAGS)) $(MACHINE_CODE) -fPIC -r -nostdlib $^ -o $@
 	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' --localize-symbol='*.*' $@

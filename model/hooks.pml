@@ -2,8 +2,8 @@
  * Hits without the probe: src/monitor/handouts.h, and the event's range of src/monitor/checks.c.
  *
  * One address has a cached region. Its owner unmaps or discards it; after an unmap another thread may get the address
- * back at once, from mmap or from malloc, and look it up. Meanwhile other memory is unmapped, and two threads hit a page
- * that shares the entry of the table. A hit by whoever has the address must be on its present pages.
+ * back at once, from mmap or from malloc, and look it up. Meanwhile other memory is unmapped, and two threads hit a
+ * page that shares the entry of the table. A hit by whoever has the address must be on its present pages.
  *
  * SOUND UNHOOKED: there is no table, and every hit probes
  * BROKEN NO_DISTRUST: malloc leaves the trust alone

@@ -20,13 +20,15 @@ lint-format:
 
 lint-types:
 	set -e; for compiler in gcc clang; do for inline in '' -D_LGPL_SOURCE; do \
-	    $$compiler $(LANGUAGE) -Isrc $$inline $(WARNINGS) -Wconversion -Werror -fsyntax-only $(LIBRARY_SOURCES) $(HOOKS_SOURCES); \
+	    $$compiler $(LANGUAGE) -Isrc $$inline $(WARNINGS) -Wconversion -Werror -fsyntax-only \
+	        $(LIBRARY_SOURCES) $(HOOKS_SOURCES); \
 	done; done
 
 # An atomic call without _explicit states no order, and clang knows the plain accesses that imply one.
 lint-orders:
 	! grep -nE '\batomic_(load|store|exchange|fetch_[a-z]+|compare_exchange_(weak|strong))\(' $(C_FILES)
-	clang $(LANGUAGE) -Isrc -Werror=atomic-implicit-seq-cst -fsyntax-only $(LIBRARY_SOURCES) $(HOOKS_SOURCES) $(COPY_SOURCES)
+	clang $(LANGUAGE) -Isrc -Werror=atomic-implicit-seq-cst -fsyntax-only \
+	    $(LIBRARY_SOURCES) $(HOOKS_SOURCES) $(COPY_SOURCES)
 
 lint-scripts:
 	shellcheck $(SCRIPTS)

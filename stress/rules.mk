@@ -7,7 +7,8 @@ TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
 TORTURE_TESTS := $(patsubst stress/%.c,$(TORTURE)/%,$(wildcard stress/test_*.c))
 STRESS_SOURCES := $(filter-out stress/taps.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
-$(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,$(eval PACKAGES_$(goal) += libcmocka-dev))
+$(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,\
+    $(eval PACKAGES_$(goal) += libcmocka-dev))
 PACKAGES_stress-guest += guest
 
 SECONDS ?= 30
@@ -56,9 +57,10 @@ TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$OR
 
 $(TORTURE)/torture-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
 
-$(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c examples/copy/loopback.c \
-    tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
+$(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c \
+    examples/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
 	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
 
-$(TORTURE)/test_%: $(B)/obj/stress/test_%.o $(call objects,stress/script.c) $(TEST_SUPPORT) $(TORTURE)/libpincache.so.$(ABI)
+$(TORTURE)/test_%: $(B)/obj/stress/test_%.o $(call objects,stress/script.c) $(TEST_SUPPORT) \
+    $(TORTURE)/libpincache.so.$(ABI)
 	$(TORTURE_LINK) -o $@

@@ -4,7 +4,8 @@ OBJECTS_pincache-info := $(call objects,$(filter-out $(LEFT_OUT:%=tools/info/%.c
     src/cache/environment.c src/cache/parse.c src/monitor/maps.c)
 PACKAGES_test-info += jq libcmocka-dev libjemalloc2
 
-$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion -DSONAME_SUFFIX='".so.$(ABI)"'
+$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion \
+    -DSONAME_SUFFIX='".so.$(ABI)"'
 $(B)/pincache-info: $(OBJECTS_pincache-info)
 
 .PHONY: test-info

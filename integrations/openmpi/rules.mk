@@ -81,7 +81,8 @@ $(MPI_BUILD)/rc/mca_btl_rc.so: $(call objects,$(wildcard integrations/openmpi/te
 	@mkdir -p $(@D)
 	$(LINK) $(LANGUAGE) -shared -fPIC -Wl,-Bsymbolic $^ $(MPI_PATHS) -lopen-pal -libverbs -o $@
 
-$(MPI_BUILD)/test_module: $(call objects,integrations/openmpi/tests/test_module.c tests/support/harness.c tests/support/deny.c)
+$(MPI_BUILD)/test_module: $(call objects,integrations/openmpi/tests/test_module.c \
+    tests/support/harness.c tests/support/deny.c)
 	$(LINK) $^ $(MPI_PATHS) -lmpi -lopen-pal -lcmocka -o $@
 
 bench-openmpi: openmpi $(MPI_BUILD)/compare $(MPI_BUILD)/worker ## compare with stock Open MPI (ONLY= names the work)

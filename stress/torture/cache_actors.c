@@ -1,3 +1,4 @@
+/* The threads that acquire, look up, pass leases on, invalidate and make progress on the round's cache. */
 #include "actors.h"
 
 #include <poll.h>
