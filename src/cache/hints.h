@@ -81,10 +81,7 @@ static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64
     return hint_bucket_in(hints_table(hints), hash);
 }
 
-/*
- * hint_matches() is the set of ways that may be for @hash, with HINT_MATCH_BITS bits for each, of which at most one is
- * set.
- */
+/* hint_matches() is the set of ways that may be for @hash. Each has HINT_MATCH_BITS bits, and sets at most one. */
 #ifdef __SSE2__
 #define HINT_MATCH_BITS 1
 
@@ -119,7 +116,7 @@ static inline unsigned hint_way(uint64_t matches)
 /* The record in that way. May be NULL. */
 static inline struct record *hint_first(const struct hint_bucket *bucket, uint64_t matches)
 {
-    /* Pairs with the store in hints.c: the record's memory is mapped. */
+    /* Pairs with set_way() in hints.c: the record's memory is mapped. */
     return atomic_load_explicit(&bucket->way[hint_way(matches)], memory_order_acquire);
 }
 

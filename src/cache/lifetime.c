@@ -130,8 +130,7 @@ int pincache_close(struct pincache *cache)
     if (error)
         return error;
     if (any_lease(cache)) {
-        /* It may be one that an unpin on the cache's own thread has taken for a moment, which the caller cannot know.
-         */
+        /* An unpin on the cache's own thread may have taken it for a moment, which the caller cannot know. */
         gate_wait_until(&cache->reclaim.unpinning, clock_now() + 100 * MILLISECOND);
         if (any_lease(cache))
             return -EBUSY;

@@ -99,7 +99,7 @@ static inline uint64_t slot_fill(struct lease_slot *slot, struct record *record,
     if (unlikely(fenced))
         atomic_thread_fence(memory_order_seq_cst);
     atomic_signal_fence(memory_order_seq_cst);
-    /* Pairs with the exchange that makes a record live. */
+    /* Pairs with go_live() in miss.c. */
     const uint64_t state = atomic_load_explicit(&record->state, memory_order_acquire);
     WEAK_POINT("after-slot");
     return state;

@@ -6,6 +6,7 @@
 #include <sys/timerfd.h>
 
 #include "common/clock.h"
+#include "common/compiler.h"
 
 #define FIRST_DELAY MILLISECOND
 #define LAST_DELAY (100 * MILLISECOND)
@@ -34,7 +35,7 @@ void waker_close(const struct waker *waker)
 {
     const int fds[] = {waker->fd, waker->event, waker->timer};
 
-    for (size_t i = 0; i < sizeof(fds) / sizeof(fds[0]); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
         if (fds[i] >= 0)
             close(fds[i]);
 }

@@ -57,10 +57,7 @@ static inline size_t arena_call_later(struct arena *arena, struct arena_call *ca
     return sizeof(*call);
 }
 
-/*
- * Report @bytes that were deferred. Call it after leaving the read section, as it may pause for a
- * millisecond to let the collector catch up.
- */
+/* Report @bytes that were deferred. Outside the read section, as it may pause a millisecond for the collector. */
 void arena_deferred(struct arena *arena, size_t bytes);
 
 /* Wait for a grace period, and until all that was deferred before this call is finished and free. */

@@ -26,7 +26,7 @@
         type state;                                                         \
         char room[2 * FORK_SPAN];                                           \
     } name##_pages;                                                         \
-    static __typeof__(type) *name = &name##_pages.state;                    \
+    static __typeof__(type) *(name) = &name##_pages.state;                  \
     __attribute__((constructor(101))) static void name##_wipe_on_fork(void) \
     {                                                                       \
         (name) = fork_wipe_static(name##_pages.room);                       \

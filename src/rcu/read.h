@@ -16,8 +16,10 @@ void read_enter(void);
 void read_leave(void);
 bool read_inside(void);
 
-/* A guest's section takes no lock and allocates nothing, so it may run inside malloc. It writes a shared line, as
- * writers do anyway. */
+/*
+ * A guest's section takes no lock and allocates nothing, so it may run inside malloc. It writes a shared line, as
+ * writers do anyway.
+ */
 struct guest {
     struct gate *gate;
     unsigned ticket;
