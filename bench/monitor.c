@@ -50,14 +50,6 @@ static char *map(char *at)
     return at;
 }
 
-static struct pincache_stats stats_of(struct pincache *cache)
-{
-    struct pincache_stats stats = {.struct_size = sizeof(stats)};
-
-    REQUIRE(pincache_get_stats(cache, &stats) == 0);
-    return stats;
-}
-
 static double time_touches(struct pincache *cache, const char *memory, int count)
 {
     const double start = now_ns();

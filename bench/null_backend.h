@@ -39,4 +39,12 @@ static inline int null_open(enum pincache_monitor monitor, struct pincache **cac
     return null_open_with(null_pin, monitor, AMPLE_REGIONS, cache);
 }
 
+static inline struct pincache_stats stats_of(struct pincache *cache)
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+
+    REQUIRE(pincache_get_stats(cache, &stats) == 0);
+    return stats;
+}
+
 #endif

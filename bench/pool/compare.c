@@ -110,14 +110,6 @@ static void *work(void *argument)
     return NULL;
 }
 
-static struct pincache_stats stats_of(struct pincache *cache)
-{
-    struct pincache_stats stats = {.struct_size = sizeof(stats)};
-
-    REQUIRE(pincache_get_stats(cache, &stats) == 0);
-    return stats;
-}
-
 static void print_ratio(double ratio, double target, bool at_least)
 {
     printf(" %.2f× (at %s %g×%s) |", ratio, at_least ? "least" : "most", target,
