@@ -139,6 +139,64 @@ TEST(test_a_sibling_may_close_while_it_is_evicted_from)
     recorder_close(busy);
 }
 
+static counter in_unpin;
+
+static int give_quota_late(struct recorder *recorder, const struct registration *registration)
+{
+    bump(&in_unpin);
+    give_it_time();
+    return give_quota(recorder, registration);
+}
+
+static void *close_recorder(void *recorder)
+{
+    recorder_close(recorder);
+    return NULL;
+}
+
+TEST(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing)
+{
+    struct quota quota = {.limit = 1, .error = -ENOMEM};
+    struct recorder *const busy = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+    struct recorder *const sibling = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+
+    sibling->on_unpin = give_quota_late;
+    use(sibling, fake_page(0), PAGE, 0);
+    const pthread_t thread = spawn(close_recorder, sibling);
+    WAIT_UNTIL(get(&in_unpin));
+    assert_int_equal(try_use(busy, fake_page(0), PAGE, 0), 0);
+    join(thread);
+    recorder_close(busy);
+}
+
+static int give_quota_slowly(struct recorder *recorder, const struct registration *registration)
+{
+    usleep(20);
+    return give_quota(recorder, registration);
+}
+
+static void keep_missing(struct crew *crew, size_t index)
+{
+    for (size_t i = 0; !get(&crew->stopping); i++)
+        try_use(crew->shared, lone_page(1000 * (index + 1) + i % 1000), PAGE, 0);
+}
+
+TEST(test_a_large_request_does_not_starve_among_small_ones_in_a_full_backend)
+{
+    struct quota quota = {.limit = 256, .error = -ENOMEM};
+    struct recorder *const recorder = open_with_quota(&quota, 0);
+    struct crew crew;
+
+    recorder->on_unpin = give_quota_slowly;
+    crew_start(&crew, 3, keep_missing, recorder);
+    for (size_t i = 0; i < 5; i++) {
+        WAIT_UNTIL(get(&quota.used) > 200);
+        assert_int_equal(try_use(recorder, fake_page(0), 250 * PAGE, PINCACHE_UNCACHED), 0);
+    }
+    crew_stop(&crew);
+    recorder_close(recorder);
+}
+
 static struct crew evictors;
 
 static void keep_evicting(struct crew *crew, size_t index)
@@ -229,6 +287,8 @@ int main(void)
         ENTRY(test_threads_with_a_page_of_quota_each_never_fail),
         ENTRY(test_an_idle_sibling_yields_all_its_room_and_other_caches_none),
         ENTRY(test_a_sibling_may_close_while_it_is_evicted_from),
+        ENTRY(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing),
+        ENTRY(test_a_large_request_does_not_starve_among_small_ones_in_a_full_backend),
         ENTRY(test_evict_may_run_until_the_backends_close_returns),
         ENTRY(test_any_other_error_of_pin_passes_at_once_and_keeps_no_room),
         ENTRY(test_regions_that_will_not_unpin_keep_their_room_and_others_go_instead),

@@ -260,6 +260,25 @@ static bool by_allocating(void)
     }
 }
 
+static char *growing;
+
+/* The room after a block that glibc has mapped. */
+static char *after_a_block(void)
+{
+    growing = realloc(malloc(4 * SIZE), SIZE);
+    CHECK(growing);
+    return (char *)((uintptr_t)growing & -PAGE) + SIZE + 2 * PAGE;
+}
+
+static bool by_growing_the_block(void)
+{
+    const uintptr_t before = (uintptr_t)growing;
+
+    growing = realloc(growing, 2 * SIZE);
+    CHECK((uintptr_t)growing == before);
+    return hits(victim) || hits(growing + 2 * SIZE - 1);
+}
+
 static counter verdict;
 
 static int look_at_the_stack(void *unused)
@@ -304,6 +323,7 @@ static void reuse_through_libc(void *unused)
           pthread_setattr_default_np(&small) == 0);
     for (way_to_allocate = 0; way_to_allocate < 10; way_to_allocate++)
         CHECK(!hits_after(way_to_allocate < 8 ? by_allocating : by_starting_threads, NULL));
+    CHECK(!hits_after(by_growing_the_block, after_a_block));
 }
 
 TEST(test_memory_that_libc_maps_for_a_block_or_a_stack_is_never_stale)

@@ -306,6 +306,22 @@ static void *release_soon(void *lease)
     return NULL;
 }
 
+TEST(test_a_thread_does_not_wait_for_its_own_lease_on_a_merged_region)
+{
+    struct recorder *const recorder = open_limited(8 * PAGE, 0, MANUAL);
+    void *other;
+
+    use(recorder, fake_page(0), 2 * PAGE, 0);
+    use(recorder, fake_page(2), 3 * PAGE, 0);
+    assert_int_equal(pthread_join(spawn(lease_page_zero, recorder), &other), 0);
+    pincache_release(other);
+    struct pincache_lease *const lease = lease_on(recorder, fake_page(0), 5 * PAGE, 0);
+    refused_at_once(recorder, fake_page(100), 4 * PAGE, 0);
+    assert_true(is_cached(recorder, fake_page(0), 5 * PAGE, 0));
+    pincache_release(lease);
+    recorder_close(recorder);
+}
+
 TEST(test_a_region_merged_before_other_threads_came_does_not_make_them_fail)
 {
     struct recorder *const recorder = open_limited(8 * PAGE, 0, MANUAL);
@@ -336,6 +352,7 @@ int main(void)
         ENTRY(test_a_request_waits_a_second_for_another_threads_unpin),
         ENTRY(test_an_unpin_that_needs_room_neither_waits_for_itself_nor_recurses_without_end),
         ENTRY(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region),
+        ENTRY(test_a_thread_does_not_wait_for_its_own_lease_on_a_merged_region),
         ENTRY(test_a_region_merged_before_other_threads_came_does_not_make_them_fail),
     };
 

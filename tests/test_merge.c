@@ -74,6 +74,33 @@ TEST(test_neighbouring_pages_in_order_pin_at_most_three_times_their_bytes)
     recorder_close(recorder);
 }
 
+TEST(test_a_long_past_does_not_pay_for_a_quadratic_sweep)
+{
+    struct recorder *const recorder = open_manual();
+
+    for (size_t i = 0; i < 1000; i++) {
+        use(recorder, fake_page(1 << 20), 64 * MIB, 0);
+        assert_int_equal(pincache_flush(recorder->cache), 0);
+    }
+    const uint64_t before = get(&recorder->bytes_ever);
+    for (size_t i = 0; i < 4096; i++)
+        use(recorder, fake_page(i), PAGE, 0);
+    assert_in_range(get(&recorder->bytes_ever) - before, 0, 3 * PAGE * 4096);
+    recorder_close(recorder);
+}
+
+TEST(test_large_donors_do_not_pile_up_without_progress)
+{
+    struct recorder *const recorder = open_manual();
+    struct random random = random_stream(0);
+
+    for (size_t i = 0; i < 4000; i++) {
+        use(recorder, fake_page(random_below(&random, 63 * MIB / PAGE)), MIB, 0);
+        assert_in_range(get(&recorder->bytes), 0, 256 * MIB);
+    }
+    recorder_close(recorder);
+}
+
 TEST(test_windows_over_one_array_stop_registering)
 {
     enum { ARRAY = 1024, WINDOW = 64 };
@@ -217,6 +244,8 @@ int main(void)
         ENTRY(test_only_live_plain_regions_of_equal_rights_merge),
         ENTRY(test_a_merge_takes_only_room_that_is_free),
         ENTRY(test_neighbouring_pages_in_order_pin_at_most_three_times_their_bytes),
+        ENTRY(test_a_long_past_does_not_pay_for_a_quadratic_sweep),
+        ENTRY(test_large_donors_do_not_pile_up_without_progress),
         ENTRY(test_windows_over_one_array_stop_registering),
         ENTRY(test_a_merged_range_that_the_backend_rejects_gives_way_to_the_request),
         ENTRY(test_a_backend_that_was_full_once_does_not_hold_merging_back_for_good),

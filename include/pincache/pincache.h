@@ -97,6 +97,8 @@ enum {
     PINCACHE_BACKEND_MEMLOCK = 1,
     /* Only calls on its own cache may unpin, so siblings do not evict from it. */
     PINCACHE_BACKEND_OWN_THREADS = 2,
+    /* An unpin's room comes back late, so for two seconds after one, -ENOMEM in any sibling means "ask again". */
+    PINCACHE_BACKEND_LINGERS = 4,
 };
 
 /**

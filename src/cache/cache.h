@@ -32,7 +32,7 @@ struct pincache {
     struct tree tree;                /* of records; its arena's items are the records */
     struct counts counts;
     struct room room;
-    struct merging merging;
+    _Atomic int64_t credit;  /* see merge.h; below 0 while a miss has spent what it is about to earn */
     _Atomic unsigned warned; /* see report.c */
     struct reclaim reclaim;
     struct slots slots;

@@ -37,6 +37,13 @@ static bool is_held(uint64_t state)
     return state & (RECORD_SLOTTED | RECORD_STUCK) || (state & RECORD_COUNTED && record_leases(state));
 }
 
+/* Another thread may hold more than it asked for, and more than its share. That is our doing, and no reason to fail. */
+static bool is_oversized(struct pincache *cache, const struct record *record, uint64_t state, size_t share)
+{
+    return state & RECORD_MERGED && !(state & RECORD_STUCK) && record->region.length > share &&
+           !block_holds(slots_mine(&cache->slots), record);
+}
+
 struct census census_take(struct pincache *cache, bool await_merged)
 {
     const size_t share = room_share(cache);
@@ -58,8 +65,7 @@ struct census census_take(struct pincache *cache, bool await_merged)
             atomic_fetch_and_explicit(&record->state, ~spent, memory_order_relaxed);
         if (!(state & (RECORD_PINNING | RECORD_PINNED)))
             continue;
-        /* Its lessee holds more than it asked for, and more than its share. That is our doing, so it is no reason. */
-        const bool oversized = state & RECORD_MERGED && !(state & RECORD_STUCK) && record->region.length > share;
+        const bool oversized = is_oversized(cache, record, state, share);
         killed |= oversized && region_kill(cache, record, RECORD_ALIVE);
         if (is_held(state) && !oversized) {
             census.held.bytes += region_charge(cache, record);

@@ -5,23 +5,32 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-void merge_earn(struct pincache *cache, uint64_t bytes)
+/* Twice @bytes, or so much that sums cannot overflow. */
+static int64_t worth(uint64_t bytes)
 {
-    /* A race loses credit, and never makes any. */
-    atomic_store_explicit(&cache->merging.earned, count_of(&cache->merging.earned) + 2 * bytes, memory_order_relaxed);
+    return bytes < INT64_MAX / 8 ? 2 * (int64_t)bytes : INT64_MAX / 4;
 }
 
-static bool spend(struct merging *merging, uint64_t bytes)
+void merge_earn(struct pincache *cache, uint64_t bytes)
 {
-    uint64_t spent = count_of(&merging->spent);
+    const int64_t most = worth(count_of(&cache->room.bytes));
+    int64_t credit = atomic_load_explicit(&cache->credit, memory_order_relaxed), next;
+
+    do
+        next = credit + worth(bytes) < most ? credit + worth(bytes) : most;
+    while (next != credit && !atomic_compare_exchange_weak_explicit(&cache->credit, &credit, next, memory_order_relaxed,
+                                                                    memory_order_relaxed));
+}
+
+static bool spend(struct pincache *cache, uint64_t added, uint64_t asked)
+{
+    int64_t credit = atomic_load_explicit(&cache->credit, memory_order_relaxed);
 
     do {
-        const int64_t credit = (int64_t)(count_of(&merging->earned) - spent);
-
-        if (credit < 0 || (uint64_t)credit < bytes)
+        if (credit + worth(asked) < 0 || (uint64_t)(credit + worth(asked)) < added)
             return false;
-    } while (!atomic_compare_exchange_weak_explicit(&merging->spent, &spent, spent + bytes, memory_order_relaxed,
-                                                    memory_order_relaxed));
+    } while (!atomic_compare_exchange_weak_explicit(&cache->credit, &credit, credit - (int64_t)added,
+                                                    memory_order_relaxed, memory_order_relaxed));
     return true;
 }
 
@@ -58,7 +67,7 @@ bool merge_widen(struct pincache *cache, const struct donors *donors, struct int
     /* A leased donor stays charged beside the wide region, which under a limit would take room from other leases. */
     if (bound - base >= share || (share != SIZE_MAX && any_leased(cache, donors)) || !room_extend(cache, added))
         return false;
-    if (!spend(&cache->merging, added)) {
+    if (!spend(cache, added, range->bound - range->base + 1)) {
         room_give_back(cache, (struct amount){.bytes = added});
         return false;
     }

@@ -12,19 +12,16 @@
 
 #include "cache/record.h"
 
-/*
- * Each miss earns twice its length, and widening spends what it adds, so all pins stay within three times the bytes
- * missed. Merging at every miss would make a sliding window quadratic.
- */
-struct merging {
-    _Atomic uint64_t earned, spent; /* their difference is the credit */
-};
-
 /* The regions around a request that reach furthest below and above it. Starts as zeros. */
 struct donors {
     struct record *below, *above;
 };
 
+/*
+ * Each miss that pins earns twice its @bytes in credit, and widening spends what it adds, so all pins stay within three
+ * times the bytes missed. Merging at every miss would make a sliding window quadratic, and so would a long job's
+ * savings, which are therefore kept to twice what is pinned.
+ */
 void merge_earn(struct pincache *cache, uint64_t bytes);
 
 /* Take @other, which overlaps or touches @range, as a donor if it suits a request with @access. */

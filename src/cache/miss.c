@@ -151,8 +151,10 @@ static int pin_cached(struct pincache *cache, const struct request *request, uin
         room_give_back(cache, (struct amount){.bytes = attempt.added});
         return result;
     }
-    if (attempt.added)
+    if (attempt.added) {
         count_up(&cache->counts.merges, 1);
+        reclaim_expect(cache, attempt.added);
+    }
     WEAK_POINT("before-live");
     if (!go_live(record)) {
         reclaim_enqueue(cache, record);
@@ -179,11 +181,11 @@ int miss(struct pincache *cache, const struct request *request, bool once, struc
 
         /* Or the report of this address's last mapping could kill the new region. */
         cache_settle(cache);
-        if (plain)
-            merge_earn(cache, charge.bytes);
         result = pin_cached(cache, request, kind, plain, lease);
         if (result == TOO_WIDE)
             result = pin_cached(cache, request, kind, false, lease);
+        if (plain && !result)
+            merge_earn(cache, charge.bytes);
     }
     count_up(result == UNWATCHABLE ? &cache->counts.uncached : &cache->counts.misses, 1);
     if (result == UNWATCHABLE)

@@ -14,6 +14,8 @@ enum {
     HELP_AFTER = 256, /* arrivals that make a miss reclaim; enough to hide the cost of the barrier */
 };
 
+#define HELP_AFTER_BYTES ((uint64_t)32 << 20)
+
 /* The thread rests between passes, so that a burst of deaths shares one barrier. */
 #define THREAD_REST MILLISECOND
 
@@ -49,6 +51,19 @@ static void queue_move(struct queue *to, struct queue *from)
     *from = (struct queue){0};
 }
 
+/* A lost count only delays help. */
+static void count_arrivals(struct reclaim *reclaim, unsigned count)
+{
+    atomic_store_explicit(&reclaim->arrivals, atomic_load_explicit(&reclaim->arrivals, memory_order_relaxed) + count,
+                          memory_order_relaxed);
+}
+
+void reclaim_expect(struct pincache *cache, uint64_t bytes)
+{
+    count_arrivals(&cache->reclaim,
+                   bytes < HELP_AFTER_BYTES ? (unsigned)(bytes * HELP_AFTER / HELP_AFTER_BYTES) : HELP_AFTER);
+}
+
 void reclaim_enqueue(struct pincache *cache, struct record *record)
 {
     struct reclaim *const reclaim = &cache->reclaim;
@@ -59,9 +74,7 @@ void reclaim_enqueue(struct pincache *cache, struct record *record)
         /* Pairs with the exchange in gather(): the record's death comes before the barrier. */
     } while (!atomic_compare_exchange_weak_explicit(&reclaim->inbox, &head, record, memory_order_release,
                                                     memory_order_relaxed));
-    /* A lost count only delays help. */
-    atomic_store_explicit(&reclaim->arrivals, atomic_load_explicit(&reclaim->arrivals, memory_order_relaxed) + 1,
-                          memory_order_relaxed);
+    count_arrivals(reclaim, 1);
 }
 
 void reclaim_announce(struct pincache *cache)

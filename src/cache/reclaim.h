@@ -46,6 +46,9 @@ void reclaim_announce(struct pincache *cache);
 /* Free a record that is not leased or queued. If it is pinned, be inside the `unpinning` gate. Queues it on failure. */
 void reclaim_now(struct pincache *cache, struct record *record);
 
+/* Regions of about @bytes are about to die. Large ones bring reclaim_help() on sooner than their number would. */
+void reclaim_expect(struct pincache *cache, uint64_t bytes);
+
 /* A miss calls this first: if many records have died since the last pass, it makes one, which bounds the backlog. */
 void reclaim_help(struct pincache *cache);
 

@@ -19,9 +19,11 @@ enum {
 };
 
 #define STALL_LIMIT SECOND
+#define LINGER_LIMIT (2 * SECOND)
 
 /* Of all the caches that draw on the memlock limit. */
 static _Atomic uint64_t memlock_unpins;
+static _Atomic int64_t lingering_until;
 
 static bool take(_Atomic uint64_t *used, uint64_t amount, uint64_t limit)
 {
@@ -73,20 +75,28 @@ size_t room_share(const struct pincache *cache)
     return limit == SIZE_MAX ? SIZE_MAX : limit / slots_users(&cache->slots);
 }
 
-void room_count_unpin(struct pincache *cache)
+void room_unpinned(struct pincache *cache, uint64_t bytes)
 {
+    if (cache->backend.flags & PINCACHE_BACKEND_LINGERS)
+        atomic_store_explicit(&lingering_until, clock_now() + LINGER_LIMIT, memory_order_relaxed);
     /* Both pair with room_unpins(): a pin that follows a reading meets the room that it tells of. */
     atomic_fetch_add_explicit(&cache->counts.unpins, 1, memory_order_release);
     if (cache->backend.flags & PINCACHE_BACKEND_MEMLOCK)
         atomic_fetch_add_explicit(&memlock_unpins, 1, memory_order_release);
+    room_give_back(cache, (struct amount){bytes, 1});
 }
 
 uint64_t room_unpins(const struct pincache *cache)
 {
     const bool memlock = cache->backend.flags & PINCACHE_BACKEND_MEMLOCK;
 
-    /* Pairs with room_count_unpin(). */
+    /* Pairs with room_unpinned(). */
     return atomic_load_explicit(memlock ? &memlock_unpins : &cache->counts.unpins, memory_order_acquire);
+}
+
+int64_t room_lingers_until(void)
+{
+    return atomic_load_explicit(&lingering_until, memory_order_relaxed);
 }
 
 /* Unpin the dead, or if there are none, a batch of idle regions worth at least @bytes. Returns whether any went. */
@@ -139,6 +149,16 @@ static bool move_claim(struct pincache *cache, uint64_t from, uint64_t to)
 {
     return atomic_compare_exchange_strong_explicit(&cache->room.claim, &from, to, memory_order_relaxed,
                                                    memory_order_relaxed);
+}
+
+bool room_claim_all(struct pincache *cache)
+{
+    return move_claim(cache, 0, cache->settings.max_bytes);
+}
+
+void room_unclaim_all(struct pincache *cache)
+{
+    move_claim(cache, cache->settings.max_bytes, 0);
 }
 
 /* Whatever we waited for is stuck: a claim's owner, an unpin, or a lease on a merged region. Wait for it no more. */
@@ -210,13 +230,14 @@ bool room_relieve(struct pincache *cache, uint64_t bytes, bool memlock, uint64_t
     atomic_store_explicit(&cache->room.ceiling, count_of(&cache->room.bytes), memory_order_relaxed);
     for (;;) {
         bool hope = relieve_one(cache, bytes);
+        struct visit visit = {0};
 
         /* From all, each time: if our own went first, a sibling's idle regions would keep their room for good. */
-        for (struct visit visit = {0}; memlock && roster_visit(cache, &visit);)
+        while (memlock && roster_visit(cache, &visit))
             hope |= relieve_one(visit.sibling, bytes);
         if (room_unpins(cache) != unpins)
             return true;
-        if (!hope)
+        if (!hope && !visit.any_closing)
             return false;
         if (!stall_wait(&stall)) {
             give_up_waiting(cache);

@@ -34,9 +34,16 @@ void room_give_back(struct pincache *cache, struct amount amount);
 /* The longest that a merged region may be: if every thread leased one, they would all still fit. */
 size_t room_share(const struct pincache *cache);
 
-/* Count an unpin, and read a number that every unpin changes which could give the backend of @cache more room. */
-void room_count_unpin(struct pincache *cache);
+/* Count an unpin and give its charge back; and read a number that changes with each that could relieve @cache. */
+void room_unpinned(struct pincache *cache, uint64_t bytes);
 uint64_t room_unpins(const struct pincache *cache);
+
+/* The clock_now() until which some unpinned region may still count against the memlock limit. */
+int64_t room_lingers_until(void);
+
+/* Have other misses wait, for up to a second, so that they stop taking the backend's room. False if one has a claim. */
+bool room_claim_all(struct pincache *cache);
+void room_unclaim_all(struct pincache *cache);
 
 /*
  * The backend is full. Evict about @bytes, from the siblings too if @memlock, or wait for other threads' unpins.

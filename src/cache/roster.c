@@ -47,10 +47,16 @@ bool roster_visit(const struct pincache *cache, struct visit *visit)
     struct pincache *other = last.sibling;
 
     pthread_mutex_lock(&roster->lock);
-    while ((other = roster_next(other)))
-        if (other != cache && other->backend.flags == PINCACHE_BACKEND_MEMLOCK &&
-            reclaim_enter(other, &other->reclaim.visitors, &visit->ticket))
+    while ((other = roster_next(other))) {
+        const uint64_t flags = other->backend.flags;
+
+        if (other == cache || !(flags & PINCACHE_BACKEND_MEMLOCK) || flags & PINCACHE_BACKEND_OWN_THREADS)
+            continue;
+        if (reclaim_enter(other, &other->reclaim.visitors, &visit->ticket))
             break;
+        /* Pairs with room_give_back(): if the regions are gone, so are their unpins counted. */
+        visit->any_closing |= atomic_load_explicit(&other->room.regions, memory_order_acquire) != 0;
+    }
     pthread_mutex_unlock(&roster->lock);
     if (last.sibling)
         gate_leave(&last.sibling->reclaim.visitors, last.ticket);

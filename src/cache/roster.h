@@ -17,6 +17,7 @@ struct pincache *roster_next(const struct pincache *cache);
 struct visit {
     struct pincache *sibling; /* cannot finish closing until the next step */
     unsigned ticket;
+    bool any_closing; /* one was passed over that is closing, and still has regions to unpin */
 };
 
 /* Move @visit, which starts as zeros, to the next sibling of @cache. Call it until it returns false. */

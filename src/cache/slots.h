@@ -64,6 +64,14 @@ static inline bool slot_is_empty(const struct lease_slot *slot)
     return !atomic_load_explicit(&slot->record, memory_order_acquire);
 }
 
+static inline bool block_holds(const struct slot_block *block, const struct record *record)
+{
+    for (unsigned i = 0; i < BLOCK_SLOTS; i++)
+        if (atomic_load_explicit(&block->slot[i].record, memory_order_acquire) == record)
+            return true;
+    return false;
+}
+
 /* Give this thread a number. False if there is none left. */
 bool slots_take_number(void);
 

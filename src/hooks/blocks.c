@@ -4,6 +4,8 @@
 
 #include "hooks/hooks.h"
 
+enum { LONG_BLOCK = 16 << TRUST_PAGE_BITS };
+
 static NOINLINE void *distrust_block(void *block, size_t size)
 {
     wrappers_passed |= WRAPPER_BLOCK;
@@ -48,7 +50,20 @@ EXPORTED void *calloc(size_t nmemb, size_t size)
 
 EXPORTED void *realloc(void *ptr, size_t size)
 {
-    return ALLOCATE(realloc, size, ptr, size);
+    __typeof__(&realloc) const next = NEXT(realloc);
+
+    if (unlikely(!next))
+        return refuse();
+    /* What stays in place is not handed out anew. Otherwise a block that grows bit by bit would cost quadratic time. */
+    const size_t had = ptr && size > LONG_BLOCK ? NEXT(malloc_usable_size)(ptr) : 0;
+    const uintptr_t old = (uintptr_t)ptr;
+    char *const block = next(ptr, size);
+
+    if ((uintptr_t)block != old || !had)
+        return handed_out(block, size);
+    if (size > had)
+        handed_out(block + had, size - had);
+    return block;
 }
 
 EXPORTED void *memalign(size_t alignment, size_t size)

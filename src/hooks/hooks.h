@@ -16,14 +16,14 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 /* clang-format off */
-#define WRAPPED(X) \
-    X(malloc) X(calloc) X(realloc) X(memalign) X(posix_memalign) X(aligned_alloc) X(valloc) X(pvalloc) \
+#define CALLED(X) \
+    X(malloc) X(calloc) X(realloc) X(memalign) X(posix_memalign) X(aligned_alloc) X(valloc) X(pvalloc) X(malloc_usable_size) \
     X(mmap) X(mremap) X(brk) X(sbrk) X(shmat) \
     X(pthread_create) X(thrd_create)
 /* clang-format on */
 
 #define AS_INDEX(name) NEXT_##name,
-enum next { WRAPPED(AS_INDEX) NEXT_COUNT };
+enum next { CALLED(AS_INDEX) NEXT_COUNT };
 
 typedef void any_function(void);
 

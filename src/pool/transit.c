@@ -156,6 +156,10 @@ static void keep_stuck(struct pincache_pool *pool, struct segment *list)
 
 int pool_shrink(struct pincache_pool *pool, bool all)
 {
+    /* While some other region will not unpin, segments could only get stuck. They are better left in use. */
+    if (!all && !segments_unpin(&pool->source, NULL))
+        return -EIO;
+
     struct segment *leaving = withdraw(pool, all);
     size_t freed = 0;
     int count = 0;

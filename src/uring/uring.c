@@ -7,24 +7,16 @@
 
 #include "common/backend.h"
 #include "common/bitmap.h"
-#include "common/clock.h"
 
 /* The most that the kernel allows. */
 enum { TABLE_SIZE = 16384 };
 
-/* Before Linux 6.4, an unpinned buffer counts against RLIMIT_MEMLOCK for about a second more. */
-#define LINGER_LIMIT (2 * SECOND)
-#define LINGER_POLL (20 * MILLISECOND)
-
 struct uring {
     struct io_uring *ring;
-    bool charges_linger;
     _Atomic uint64_t taken[BITMAP_WORDS(TABLE_SIZE)];
 };
 
-/* For all rings, as they share the limit. */
-static _Atomic int64_t lingering_until;
-
+/* Before Linux 6.4, an unpinned buffer counts against RLIMIT_MEMLOCK for about a second more. */
 static bool kernel_charges_linger(void)
 {
     struct utsname system;
@@ -48,15 +40,11 @@ static int uring_pin(void *context, struct pincache_region *region)
 {
     struct uring *const uring = context;
     const int index = bitmap_take(uring->taken, BITMAP_WORDS(TABLE_SIZE));
-    /* Read once: other threads' unpins must not keep a request that can never fit waiting for ever. */
-    const int64_t deadline = atomic_load_explicit(&lingering_until, memory_order_relaxed);
-    int error;
 
     /* Not -ENOMEM: evicting from the siblings would not help. */
     if (index < 0)
         return -EAGAIN;
-    while ((error = set_entry(uring, index, region->addr, region->length)) == -ENOMEM && clock_now() < deadline)
-        clock_sleep(LINGER_POLL);
+    const int error = set_entry(uring, index, region->addr, region->length);
     if (error)
         bitmap_give(uring->taken, (unsigned)index);
     else
@@ -72,8 +60,6 @@ static int uring_unpin(void *context, const struct pincache_region *region)
 
     if (error)
         return error;
-    if (uring->charges_linger)
-        atomic_store_explicit(&lingering_until, clock_now() + LINGER_LIMIT, memory_order_relaxed);
     bitmap_give(uring->taken, (unsigned)index);
     return 0;
 }
@@ -96,7 +82,7 @@ int pincache_uring_open(struct io_uring *ring, const struct pincache_config *con
         .unpin = uring_unpin,
         .close = uring_close,
         .default_max_bytes = backend_max_bytes(),
-        .flags = PINCACHE_BACKEND_MEMLOCK,
+        .flags = PINCACHE_BACKEND_MEMLOCK | (kernel_charges_linger() ? PINCACHE_BACKEND_LINGERS : 0),
     };
     struct pincache_config ours;
     int error = ring && cache ? backend_config(&ours, config, &backend) : -EINVAL;
@@ -114,7 +100,6 @@ int pincache_uring_open(struct io_uring *ring, const struct pincache_config *con
     if (!uring)
         return -ENOMEM;
     uring->ring = ring;
-    uring->charges_linger = kernel_charges_linger();
     error = io_uring_register_buffers_sparse(ring, TABLE_SIZE);
     if (error) {
         free(uring);
