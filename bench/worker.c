@@ -109,6 +109,7 @@ static void populate(void)
 /* Where request @i of a trace starts. */
 static uintptr_t trace_request(size_t i)
 {
+    REQUIRE(workload->count > 0);
     const size_t span = (workload->count - 1) * length;
     double weight = 0;
     size_t rank = 0;
