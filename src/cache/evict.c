@@ -70,7 +70,7 @@ static uintptr_t lap(struct hunt *hunt, uintptr_t hand, bool spare)
 {
     struct walk walk;
 
-    read_enter();
+    const struct guest guest = guest_enter();
     walk_overlapping(&walk, tree_root(&hunt->cache->tree), hand, UINTPTR_MAX);
     while (!satisfied(hunt) && walk_next(&walk)) {
         if (walk.at.base < hand || !is_due(walk.at.value, spare))
@@ -83,7 +83,7 @@ static uintptr_t lap(struct hunt *hunt, uintptr_t hand, bool spare)
     }
     if (hunt->count)
         strike(hunt);
-    read_leave();
+    guest_leave(guest);
     return satisfied(hunt) ? walk.at.base + 1 : 0;
 }
 

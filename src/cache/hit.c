@@ -115,17 +115,34 @@ static bool hit_by_hint(struct search *search, uintptr_t grain)
     return false;
 }
 
-static bool hit_by_tree(struct search *search)
+static bool search_tree(struct search *search)
 {
     const struct request *const request = search->request;
     struct walk walk;
-    bool found = false;
 
-    read_enter();
     walk_covering(&walk, tree_root(&search->cache->tree), request->addr, request->addr + (request->length - 1));
-    while (!found && walk_next(&walk))
-        found = try_record(search, walk.at.value);
-    read_leave();
+    while (walk_next(&walk))
+        if (try_record(search, walk.at.value))
+            return true;
+    return false;
+}
+
+/* A thread that keeps missing is a writer, and reads as one: see rcu/read.h. */
+static bool hit_by_tree(struct search *search, struct slot_block *block)
+{
+    bool found;
+
+    if (atomic_load_explicit(&block->missing, memory_order_relaxed)) {
+        const struct guest guest = guest_enter();
+
+        atomic_store_explicit(&block->missing, false, memory_order_relaxed);
+        found = search_tree(search);
+        guest_leave(guest);
+    } else {
+        read_enter();
+        found = search_tree(search);
+        read_leave();
+    }
     return found;
 }
 
@@ -152,7 +169,7 @@ static enum outcome find(struct pincache *cache, const struct request *request, 
     if (!hit_by_hint(&search, block->grain)) {
         if (other_grain != block->grain && hit_by_hint(&search, other_grain))
             learn(&search, block, other_grain, false);
-        else if (hit_by_tree(&search))
+        else if (hit_by_tree(&search, block))
             learn(&search, block, 0, true);
         else
             return search.outcome;

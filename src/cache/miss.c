@@ -21,7 +21,7 @@ static void kill_other_tags(struct pincache *cache, const struct request *reques
     uint64_t killed = 0;
     struct walk walk;
 
-    read_enter();
+    const struct guest guest = guest_enter();
     walk_overlapping(&walk, tree_root(&cache->tree), request->addr, request->addr + (request->length - 1));
     while (walk_next(&walk)) {
         struct record *const other = walk.at.value;
@@ -29,7 +29,7 @@ static void kill_other_tags(struct pincache *cache, const struct request *reques
         if (other->region.tag && other->region.tag != request->tag)
             killed += region_kill(cache, other, RECORD_ALIVE);
     }
-    read_leave();
+    guest_leave(guest);
     if (killed) {
         count_up(&cache->counts.invalidations, killed);
         reclaim_announce(cache);

@@ -40,9 +40,9 @@ struct record *publish_once(struct pincache *cache, const struct request *reques
 {
     const uint64_t flags = RECORD_ONCE | RECORD_LEASE | (eager ? RECORD_EAGER : 0);
 
-    read_enter();
+    const struct guest guest = guest_enter();
     struct record *const record = new_record(cache, request, range_of(cache, request, flags), flags);
-    read_leave();
+    guest_leave(guest);
     if (record)
         atomic_store_explicit(&record->link.next, cache, memory_order_relaxed);
     return record;

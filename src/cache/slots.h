@@ -25,6 +25,7 @@ struct slot_block {
     uintptr_t long_grain; /* of the last long region that took a search of the tree */
     uint32_t cursor;      /* the slot to try first */
     _Atomic bool missed;  /* whether a thread with this number ever has */
+    _Atomic bool missing; /* whether it has since its last search of the tree */
     struct lease_slot slot[BLOCK_SLOTS];
 };
 
@@ -139,8 +140,10 @@ uint64_t slots_hits(const struct slots *slots);
 /* A miss calls the first. The second is the most threads that have used the cache at one time, and at least 1. */
 static inline void slots_note_user(struct slots *slots)
 {
-    if (likely(slots_offset) || slots_take_number())
+    if (likely(slots_offset) || slots_take_number()) {
         atomic_store_explicit(&slots_mine(slots)->missed, true, memory_order_relaxed);
+        atomic_store_explicit(&slots_mine(slots)->missing, true, memory_order_relaxed);
+    }
 }
 
 size_t slots_users(const struct slots *slots);

@@ -17,8 +17,8 @@ void read_leave(void);
 bool read_inside(void);
 
 /*
- * A guest's section takes no lock and allocates nothing, so it may run inside malloc. It writes a shared line, as
- * writers do anyway.
+ * A guest's section takes no lock and allocates nothing, so it may run inside malloc, but it writes a shared line.
+ * Writers are guests too: the collector that they wake may preempt them, and liburcu would then sleep for 10 ms.
  */
 struct guest {
     struct gate *gate;
