@@ -64,7 +64,7 @@ static bool eight_clear(size_t index)
 {
     typedef _Atomic uint64_t __attribute__((may_alias)) eight_entries;
 
-    return !atomic_load_explicit((eight_entries *)&trust[index], memory_order_relaxed);
+    return !atomic_load_explicit((eight_entries *)__builtin_assume_aligned(&trust[index], 8), memory_order_relaxed);
 }
 
 void distrust(uintptr_t first, size_t size)

@@ -137,7 +137,8 @@ test_an_installed_copy_runs_and_can_be_removed() {
     launcher=(./link)
     briefly moves "${sockets[@]}" -- send
     make "${where[@]}" uninstall-openmpi >out 2>err
-    [[ $(find 'a root' -name '*mpi*') == '' && -e 'a root/opt/p/lib/deeper/libpincache.so' ]]
+    # The manual belongs to the libraries, which stay.
+    [[ $(find 'a root' -name '*mpi*' ! -path '*/share/doc/*') == '' && -e 'a root/opt/p/lib/deeper/libpincache.so' ]]
 }
 
 run_tests
