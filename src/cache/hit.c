@@ -13,6 +13,10 @@
 #define HIT_FLAGS (RIGHTS | PINCACHE_STABLE)
 #define ALL_FLAGS (HIT_FLAGS | PINCACHE_UNCACHED)
 
+/* The bits of a state that the fast path examines, and those of them that it wants set. */
+#define EXAMINED (USUAL | RECORD_TAGGED | RECORD_WATCHED | RECORD_ODD)
+#define USUAL (RECORD_LIVE | RECORD_REFERENCED)
+
 enum outcome {
     ABSENT,
     FOUND,
@@ -38,17 +42,22 @@ static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, cons
            (!request->tag || record->region.tag == request->tag);
 }
 
+/* The byte that speaks for a request. Its ends may share their pages with other blocks, and so lose the hooks' trust.
+ */
+static ALWAYS_INLINE uintptr_t middle_of(uintptr_t addr, size_t length)
+{
+    return addr + length / 2;
+}
+
 /* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
 static ALWAYS_INLINE enum outcome confirm_watched(struct record *record, uintptr_t addr, size_t length)
 {
-    /* The ends of a request may share their pages with other blocks, which would cost it the hooks' trust. */
-    const uintptr_t middle = addr + length / 2;
+    const struct interval range = record_interval(record);
 
     WEAK_POINT("before-probe");
-    if (!monitor_clears_at_once(middle) &&
-        !monitor_clears(middle, record_interval(record).base, record_interval(record).bound))
+    if (!monitor_clears(middle_of(addr, length), range.base, range.bound))
         return UNSETTLED;
-    /* Either one orders this after every invalidation so far. */
+    /* That orders this after every invalidation so far. */
     return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE ? FOUND : ABSENT;
 }
 
@@ -240,11 +249,41 @@ static ALWAYS_INLINE int grant(struct lease_slot *slot, struct pincache_lease **
 typedef int path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                  struct pincache_lease **lease);
 
-static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                   struct pincache_lease **lease, path *slow, path *next_slot, path *second_look)
+/* The slot at the cursor holds a record that has not been granted. Grant it, or end the lease and go on in @slow. */
+static NOINLINE int last_look(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                              struct pincache_lease **lease, path *slow)
 {
-    const uint64_t usual = RECORD_LIVE | RECORD_REFERENCED;
+    struct lease_slot *const slot = slots_at_cursor(&cache->slots);
+    struct record *const record = lease_record(lease_of_slot(slot));
+    const uint64_t state = slot_fill(slot, record, cache->slots.fenced);
 
+    if (likely(addr && fits(record, state, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}) &&
+               confirm(record, state, (uintptr_t)addr, length) == FOUND))
+        return grant(slot, lease);
+    slot_empty(slot);
+    return slow(cache, addr, length, flags, lease);
+}
+
+/* The same, but first for the case of the hooks alone, which needs no stack frame. */
+static NOINLINE int second_look(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                struct pincache_lease **lease, path *slow)
+{
+    struct lease_slot *const slot = slots_at_cursor(&cache->slots);
+    struct record *const record = lease_record(lease_of_slot(slot));
+
+    /* The first load pairs with go_live() in miss.c. The second is ordered as in confirm_watched(). */
+    if (likely(state_has(atomic_load_explicit(&record->state, memory_order_acquire), flags, EXAMINED,
+                         USUAL | RECORD_WATCHED) &&
+               record_covers(record, (uintptr_t)addr, length) &&
+               monitor_clears_at_once(middle_of((uintptr_t)addr, length)) &&
+               atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE))
+        return grant(slot, lease);
+    return last_look(cache, addr, length, flags, lease, slow);
+}
+
+static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                                   struct pincache_lease **lease, path *slow, path *next_slot)
+{
     if (unlikely(!cache || flags & ~HIT_FLAGS))
         return slow(cache, addr, length, flags, lease);
     const struct slot_block *const block = slots_mine(&cache->slots);
@@ -258,25 +297,9 @@ static ALWAYS_INLINE int fast_path(struct pincache *cache, const void *addr, siz
         return slow(cache, addr, length, flags, lease);
 
     const uint64_t state = slot_fill(slot, record, false);
-    if (unlikely(!state_has(state, flags, usual | RECORD_TAGGED | RECORD_WATCHED | RECORD_ODD, usual) ||
-                 !record_covers(record, (uintptr_t)addr, length)))
-        return second_look(cache, addr, length, flags, lease);
+    if (unlikely(!state_has(state, flags, EXAMINED, USUAL) || !record_covers(record, (uintptr_t)addr, length)))
+        return second_look(cache, addr, length, flags, lease, slow);
     return grant(slot, lease);
-}
-
-/* The slot at the cursor holds a record that the fast path did not grant. Grant it, or end the lease and go on. */
-static ALWAYS_INLINE int look_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                    struct pincache_lease **lease, path *slow)
-{
-    struct lease_slot *const slot = slots_at_cursor(&cache->slots);
-    struct record *const record = lease_record(lease_of_slot(slot));
-    const uint64_t state = slot_fill(slot, record, cache->slots.fenced);
-
-    if (likely(addr && fits(record, state, &(struct request){(uintptr_t)addr, length, flags, 0, NULL}) &&
-               confirm(record, state, (uintptr_t)addr, length) == FOUND))
-        return grant(slot, lease);
-    slot_empty(slot);
-    return slow(cache, addr, length, flags, lease);
 }
 
 static ALWAYS_INLINE bool move_cursor(struct pincache *cache)
@@ -296,16 +319,10 @@ static NOINLINE int acquire_next_slot(struct pincache *cache, const void *addr, 
     return (move_cursor(cache) ? pincache_acquire : acquire_slow)(cache, addr, length, flags, lease);
 }
 
-static NOINLINE int acquire_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                  struct pincache_lease **lease)
-{
-    return look_again(cache, addr, length, flags, lease, acquire_slow);
-}
-
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                      struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_next_slot, acquire_again);
+    return fast_path(cache, addr, length, flags, lease, acquire_slow, acquire_next_slot);
 }
 
 static NOINLINE int lookup_slow(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -320,16 +337,10 @@ static NOINLINE int lookup_next_slot(struct pincache *cache, const void *addr, s
     return (move_cursor(cache) ? pincache_lookup : lookup_slow)(cache, addr, length, flags, lease);
 }
 
-static NOINLINE int lookup_again(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                                 struct pincache_lease **lease)
-{
-    return look_again(cache, addr, length, flags, lease, lookup_slow);
-}
-
 int pincache_lookup(struct pincache *cache, const void *addr, size_t length, unsigned flags,
                     struct pincache_lease **lease)
 {
-    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_next_slot, lookup_again);
+    return fast_path(cache, addr, length, flags, lease, lookup_slow, lookup_next_slot);
 }
 
 int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,

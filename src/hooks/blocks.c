@@ -1,10 +1,16 @@
 /* The malloc family. free is not wrapped: the kernel reports what it unmaps. */
 #include <malloc.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "hooks/hooks.h"
 
 enum { LONG_BLOCK = 16 << TRUST_PAGE_BITS };
+
+static ALWAYS_INLINE bool any_trust(uintptr_t addr)
+{
+    return atomic_load_explicit(&trust[trust_index(addr)], memory_order_relaxed) != TRUST_NONE;
+}
 
 static NOINLINE void *distrust_block(void *block, size_t size)
 {
@@ -14,13 +20,15 @@ static NOINLINE void *distrust_block(void *block, size_t size)
     return block;
 }
 
-/* Most blocks lie in one page that nobody trusts, and cost one load. */
+/* Most blocks lie in one page that nobody trusts, and cost one load; or in two such. */
 static ALWAYS_INLINE void *handed_out(void *block, size_t size)
 {
     const uintptr_t first = (uintptr_t)block;
 
-    if (unlikely((first ^ (first + size)) >> TRUST_PAGE_BITS) ||
-        unlikely(atomic_load_explicit(&trust[trust_index(first)], memory_order_relaxed)))
+    if (unlikely(any_trust(first)))
+        return distrust_block(block, size);
+    if (unlikely((first ^ (first + size)) >> TRUST_PAGE_BITS) &&
+        (size > 1 << TRUST_PAGE_BITS || any_trust(first + size)))
         return distrust_block(block, size);
     return block;
 }
