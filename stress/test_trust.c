@@ -9,6 +9,8 @@
 /* Addresses this far apart share their trust. */
 #define TRUST_SPAN ((size_t)TRUST_ENTRIES << TRUST_PAGE_BITS)
 
+extern struct handouts HANDOUTS;
+
 static struct recorder *recorder;
 static char *memory, *used;
 static struct stop monitor;
@@ -126,10 +128,8 @@ TEST(test_a_probe_gives_no_trust_if_a_block_is_handed_out_after_it)
     begin(true);
     const char *const twin = span + ((uintptr_t)used - (uintptr_t)span) % TRUST_SPAN;
     use(recorder, twin, 1, 0);
-    /* It stays where it is, and loses its trust. */
-    const uintptr_t before = (uintptr_t)memory;
-    memory = realloc(memory, BLOCK_SIZE);
-    CHECK((uintptr_t)memory == before);
+    /* As a block that shares the entry would. */
+    atomic_store_explicit(&HANDOUTS.trust[trust_index((uintptr_t)used)], TRUST_NONE, memory_order_relaxed);
 
     script_at("before-trust", free_and_allocate_again);
     assert_true(is_cached(recorder, twin, 1, 0));
