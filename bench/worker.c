@@ -17,7 +17,7 @@
 #define STALL_TIME 1e6
 #define CHURN_TIME 20e3
 
-enum { STEP = 1024, STALLS = 9 };
+enum { STEP = 1024, STALLS = 9, SAMPLES = 1 << 20 };
 
 static const struct workload *workload;
 static uintptr_t *buffers, *order;
@@ -30,6 +30,7 @@ static _Atomic uint64_t pins;
 static _Atomic bool slow_pins, pinning, helper_done;
 static pthread_barrier_t turn_starts, turn_ends;
 static double helper_rate;
+static double samples[SAMPLES]; /* times of single hits */
 
 static void spin(double nanoseconds)
 {
@@ -260,43 +261,55 @@ static double time_hit(const uintptr_t *addr)
     return now_ns() - start;
 }
 
-/* The median, over the helper's registrations, of the slowest hit that began during each. */
+/* The percentile that ends the workload's name, or else the slowest. */
+static double slow_sample(double *some, size_t count)
+{
+    const char *const dash = strchr(workload->name, '-');
+
+    qsort(some, count, sizeof(*some), compare_doubles);
+    return some[dash ? (size_t)((double)count * strtod(dash + 1, NULL) / 100) : count - 1];
+}
+
+/* The median, over the helper's registrations, of a slow hit among those that began during each. */
 static double stalled_turn(void)
 {
-    double slowest[STALLS] = {0};
-    size_t seen = 0;
+    double slow[STALLS];
+    size_t first[STALLS + 1] = {0}, seen = 0;
 
     start_slow_pins();
     while (!atomic_load_explicit(&helper_done, memory_order_relaxed)) {
         if (!atomic_load_explicit(&pinning, memory_order_relaxed) || seen == STALLS)
             continue;
-        do {
-            const double took = time_hit(buffers);
-
-            slowest[seen] = took > slowest[seen] ? took : slowest[seen];
-        } while (atomic_load_explicit(&pinning, memory_order_relaxed));
+        first[seen + 1] = first[seen];
+        do
+            samples[first[seen + 1]++] = time_hit(buffers);
+        while (atomic_load_explicit(&pinning, memory_order_relaxed) &&
+               first[seen + 1] - first[seen] < SAMPLES / STALLS);
+        /* A registration that outlasts its share of the samples must not count twice. */
+        while (atomic_load_explicit(&pinning, memory_order_relaxed))
+            continue;
         seen++;
     }
     pthread_barrier_wait(&turn_ends);
     /* On one CPU the two threads might never meet. */
     REQUIRE(seen > 0);
-    return median(slowest, seen);
+    for (size_t i = 0; i < seen; i++)
+        slow[i] = slow_sample(samples + first[i], first[i + 1] - first[i]);
+    return median(slow, seen);
 }
 
 /* Hits come up to 4 µs apart. Back to back, nearly all would fall between the registrations. */
 static double churn_turn(void)
 {
-    static double took[1 << 16];
     size_t count = 0;
 
     start_slow_pins();
     do {
         spin((double)random_below(4000));
-        took[count] = time_hit(&order[count % order_length]);
-    } while (++count < sizeof(took) / sizeof(took[0]) && !atomic_load_explicit(&helper_done, memory_order_relaxed));
+        samples[count] = time_hit(&order[count % order_length]);
+    } while (++count < SAMPLES && !atomic_load_explicit(&helper_done, memory_order_relaxed));
     pthread_barrier_wait(&turn_ends);
-    qsort(took, count, sizeof(*took), compare_doubles);
-    return took[(size_t)((double)count * strtod(strchr(workload->name, '-') + 1, NULL) / 100)];
+    return slow_sample(samples, count);
 }
 
 static double timed_turn(void)

@@ -66,6 +66,7 @@ static const struct workload workloads[] = {
     {"window", "hit among 1k, 32 leases out", HIT_WINDOW, 1000, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"shared", "two threads, one buffer", HIT_SHARED, 1, 4 * KIB, 8 * KIB, 20, 0, 0},
     {"stalled", "slowest hit beside a 1 ms registration", HIT_STALLED, 1, 4 * KIB, 8 * KIB, 100, 0, 0},
+    {"stalled-99.9", "the same, 99.9th percentile", HIT_STALLED, 1, 4 * KIB, 8 * KIB, 100, 0, 0},
     {"churn-50", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"churn-75", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},
     {"churn-90", NULL, HIT_CHURN, 100, 4 * KIB, 8 * KIB, 0, 0, 0},

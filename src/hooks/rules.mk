@@ -11,7 +11,7 @@ $(call objects,$(HOOKS_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS) -fno-b
 $(call objects,$(HOOKS_SOURCES)) $(HOOKS).$(ABI): private SANITIZER =
 
 $(HOOKS).$(ABI): $(call objects,$(HOOKS_SOURCES))
-	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete,-z,now $^ -ldl -o $@
+	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,-z,nodelete,-z,now $^ -ldl -o $@
 
 $(HOOKS): $(HOOKS).$(ABI)
 	ln -sf $(<F) $@
