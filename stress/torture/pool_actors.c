@@ -99,7 +99,7 @@ static struct block *swap(size_t place, struct block *block)
 void step_pool(void)
 {
     discard(swap(draw(SHELVES), resize(one_in(4) ? swap(draw(SHELVES), NULL) : NULL)));
-    /* Seldom, as it flushes the whole cache. */
+    /* Seldom, as it waits for every unpin in the cache. */
     if (one_in(1024)) {
         const int result = pincache_pool_compact(pool);
 
