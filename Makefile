@@ -26,10 +26,18 @@ LIBRARY_FLAGS := -Isrc -DPINCACHE_LIBRARY -Wconversion -fPIC -fvisibility=hidden
 SHARED = -shared \
     -Wl,-soname,$(@F),-Bsymbolic-functions,--version-script=src/exports.map,-z,nodelete,-z,now,-rpath,'$$ORIGIN'
 
+# $(call say,STEP) names the file that a recipe makes. V=1 shows the commands instead.
+ifeq ($(V),1)
+say = @:
+else
+.SILENT:
+say = @$(if $(findstring s,$(firstword -$(MAKEFLAGS))),:,printf '  %-4s %s\n' $(1) $(patsubst $(B)/obj/%,%,$@))
+endif
+
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
-CORE_SOURCES := $(wildcard src/rcu/*.c src/tree/*.c src/monitor/*.c src/cache/*.c src/pool/*.c src/version/*.c)
-LIBRARY_SOURCES := $(CORE_SOURCES) src/verbs/verbs.c src/uring/uring.c
-COPY_SOURCES := examples/copy.c $(wildcard examples/copy/*.c)
+CORE_SOURCES := $(wildcard $(foreach part,base rcu tree monitor config limit cache pool,src/$(part)/*.c))
+LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard src/verbs/*.c src/uring/*.c)
+COPY_SOURCES := $(wildcard tools/copy/*.c)
 
 # $(call declares,HEADER,FUNCTION) is not empty if the header declares it, or setup is about to see to that.
 declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $(1) -x c /dev/null \
@@ -77,6 +85,7 @@ help: ## show the usual targets, and the switches
 	@echo "  BACKENDS='verbs uring'    build these; by default, those whose headers are there"
 	@echo '  OPENMPI=yes|no            build and install the Open MPI component; by default, if it can be built'
 	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
+	@echo '  V=1                       show the commands'
 	@echo '  INLINE_RCU=1              inline liburcu read sections (LGPL code; see docs/building.md)'
 
 help-all: ## show every target: for the checks, Open MPI and releases too
@@ -97,18 +106,21 @@ $(B)/flags: FORCE | $(filter setup,$(MAKECMDGOALS))
 
 $(B)/obj/%.o: %.c $(B)/flags
 	@mkdir -p $(@D)
+	$(call say,CC)
 	$(COMPILE) $(OBJECT_FLAGS) -c $< -o $@
 
 $(call objects,$(LIBRARY_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS)
 
 $(B)/libpincache.so.$(ABI): $(call objects,$(CORE_SOURCES)) src/exports.map
+	$(call say,LD)
 	$(LINK) $(SHARED) $(filter %.o,$^) -lurcu-bp -o $@
 
-$(B)/libpincache-verbs.so.$(ABI) $(B)/obj/pincache-verbs.o: $(call objects,src/verbs/verbs.c)
-$(B)/libpincache-uring.so.$(ABI) $(B)/obj/pincache-uring.o: $(call objects,src/uring/uring.c)
+$(B)/libpincache-verbs.so.$(ABI) $(B)/obj/pincache-verbs.o: $(call objects,$(wildcard src/verbs/*.c))
+$(B)/libpincache-uring.so.$(ABI) $(B)/obj/pincache-uring.o: $(call objects,$(wildcard src/uring/*.c))
 $(B)/obj/pincache.o: $(call objects,$(CORE_SOURCES))
 
 $(ALL_BACKENDS:%=$(B)/libpincache-%.so.$(ABI)): $(B)/libpincache-%.so.$(ABI): $(B)/libpincache.so
+	$(call say,LD)
 	$(LINK) $(SHARED) $(filter %.o,$^) $(B)/libpincache.so $(NEEDS_$*) -o $@
 
 $(LIBRARIES): %: %.$(ABI)
@@ -124,6 +136,7 @@ $(NAMES:%=$(B)/obj/%.o):
 	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' --localize-symbol='*.*' $@
 
 $(ARCHIVES): $(B)/lib%.a: $(B)/obj/%.o
+	$(call say,AR)
 	rm -f $@ && $(AR) rcsD $@ $<
 
 $(B)/backends: FORCE
@@ -132,11 +145,13 @@ $(B)/backends: FORCE
 
 $(B)/pincache-copy: $(OBJECTS_pincache-copy)
 $(B)/pincache-copy $(B)/pincache-info: $(LIBRARIES) $(B)/backends
+	$(call say,LD)
 	$(call link_program,$(@F)) -Wl,-rpath,'$$ORIGIN' -o $@
 
 clean: ## remove all that was built
 	rm -rf build
 
-include tests/rules.mk bench/rules.mk $(filter-out tests/% bench/%,$(wildcard */rules.mk)) $(wildcard */*/rules.mk)
+include tests/rules.mk bench/rules.mk $(filter-out tests/% bench/%,$(wildcard */rules.mk)) \
+    $(wildcard */*/rules.mk */*/*/rules.mk)
 include scripts/lint.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)

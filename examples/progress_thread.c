@@ -21,7 +21,7 @@
 
 #include <pincache/verbs.h>
 
-#include "copy/loopback.h"
+#include "../tools/copy/loopback.h"
 
 enum {
     WORKERS = 3,

@@ -2,6 +2,6 @@
 .PHONY: examples
 examples: $(B)/examples/progress_thread ## build the other programs of examples/
 
-$(B)/examples/progress_thread: $(call objects,examples/progress_thread.c examples/copy/loopback.c) $(LIBRARIES)
+$(B)/examples/progress_thread: $(call objects,examples/progress_thread.c tools/copy/loopback.c) $(LIBRARIES)
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.o,$^) -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache-verbs -lpincache -libverbs -o $@

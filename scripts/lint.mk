@@ -1,7 +1,7 @@
 # Formatting, static analysis and the type check.
 SOURCE_DIRECTORIES := .ci $(filter-out build/ docs/,$(wildcard */))
 C_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]')
-SCRIPTS = $(shell grep -rlE -m1 '^.!/bin/(ba)?sh' $(SOURCE_DIRECTORIES))
+SCRIPTS = $(shell grep -rlE -m1 '^.(!/bin/(ba)?sh| shellcheck shell=)' $(SOURCE_DIRECTORIES))
 # A file that needs flags of its own sets OBJECT_FLAGS on tidy/<file>, as on its object.
 TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 PACKAGES_lint += libcmocka-dev clang clang-format clang-tidy shellcheck $(PEER_PACKAGES)

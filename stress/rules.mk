@@ -5,8 +5,8 @@ TORTURE_OBJECTS := $(patsubst %.c,$(B)/obj/torture/%.o,$(CORE_SOURCES) stress/ta
 TORTURE_WRAPPED := pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock poll syscall
 TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
-TORTURE_TESTS := $(patsubst stress/%.c,$(TORTURE)/%,$(wildcard stress/test_*.c))
-STRESS_SOURCES := $(filter-out stress/taps.c,$(wildcard stress/*.c)) $(TORTURE_SOURCES)
+TORTURE_TESTS := $(patsubst stress/schedules/%.c,$(TORTURE)/%,$(wildcard stress/schedules/test_*.c))
+STRESS_SOURCES := $(wildcard stress/schedules/*.c) $(TORTURE_SOURCES)
 $(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,\
     $(eval PACKAGES_$(goal) += libcmocka-dev))
 PACKAGES_stress-guest += guest
@@ -47,7 +47,7 @@ $(B)/obj/torture/%.o: %.c $(B)/flags
 	$(COMPILE) $(TORTURE_FLAGS) -c $< -o $@
 
 tidy/stress/taps.c: private OBJECT_FLAGS = -DPINCACHE_TORTURE
-$(call objects,$(STRESS_SOURCES)) $(STRESS_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Istress -Itests
+$(call objects,$(STRESS_SOURCES)) $(STRESS_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Istress -Itests -I.
 
 $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
 	@mkdir -p $(@D)
@@ -58,9 +58,9 @@ TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$OR
 $(TORTURE)/torture-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
 
 $(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c \
-    examples/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
+    tools/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
 	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
 
-$(TORTURE)/test_%: $(B)/obj/stress/test_%.o $(call objects,stress/script.c) $(TEST_SUPPORT) \
+$(TORTURE)/test_%: $(B)/obj/stress/schedules/test_%.o $(call objects,stress/schedules/script.c) $(TEST_SUPPORT) \
     $(TORTURE)/libpincache.so.$(ABI)
 	$(TORTURE_LINK) -o $@

@@ -8,8 +8,8 @@
 #include <stddef.h>
 #include <sys/syscall.h>
 
-#include "common/compiler.h"
-#include "common/torture.h"
+#include "base/compiler.h"
+#include "base/torture.h"
 
 #define WRAP(type, name, ...)                               \
     type real_##name(__VA_ARGS__) __asm__("__real_" #name); \

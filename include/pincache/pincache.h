@@ -62,6 +62,8 @@ enum {
     PINCACHE_UNCACHED = 1 << 16,
     /* The caller will invalidate it: cached under any monitor, and never watched. */
     PINCACHE_STABLE = 1 << 17,
+    /* A device's memory, for tagged requests only: charged to max_device_bytes, and never to max_bytes or memlock. */
+    PINCACHE_DEVICE = 1 << 18,
 };
 
 /** How the cache learns that memory has gone away. */
@@ -70,6 +72,22 @@ enum pincache_monitor {
     PINCACHE_MONITOR_KERNEL, /* userfaultfd, or open fails */
     PINCACHE_MONITOR_HOST,   /* the host calls pincache_invalidate() before memory goes away */
     PINCACHE_MONITOR_OFF,    /* only STABLE and tagged memory is cached */
+    PINCACHE_MONITOR_HOOKS,  /* libpincache-hooks alone, for every kind of readable memory; or open fails */
+    PINCACHE_MONITOR_WIDE,   /* KERNEL for what the kernel can watch, and HOOKS for the rest; AUTO without the hooks */
+};
+
+/** Why an acquire pinned memory for one use. */
+enum pincache_uncached_reason {
+    PINCACHE_UNCACHED_ASKED,       /* the request had PINCACHE_UNCACHED */
+    PINCACHE_UNCACHED_OFF,         /* the monitor is OFF */
+    PINCACHE_UNCACHED_SHARED,      /* shared memory, which can lose its pages unseen */
+    PINCACHE_UNCACHED_FILE,        /* a private mapping of a file, such as a library's static data */
+    PINCACHE_UNCACHED_UNREADABLE,  /* memory that the CPU cannot read, such as a device's, or that is not mapped */
+    PINCACHE_UNCACHED_REFUSED,     /* the kernel would not watch it, as when another userfaultfd does */
+    PINCACHE_UNCACHED_BUDGET,      /* so many mappings are watched that more could use up vm.max_map_count */
+    PINCACHE_UNCACHED_BUSY,        /* other threads kept unmapping, so that a hit could not be confirmed */
+    PINCACHE_UNCACHED_TOO_LONG,    /* as whole pages, it is longer than the backend's longest region */
+    PINCACHE_UNCACHED_REASONS = 16 /* no reason will ever be this high */
 };
 
 /** Who unpins dead regions. */
@@ -120,8 +138,14 @@ struct pincache_backend {
     int (*unpin)(void *context, const struct pincache_region *region);
     /* Optional. Runs after the last unpin, even a failed one, but not when pincache_open() fails. */
     void (*close)(void *context);
-    size_t default_max_bytes; /* for a cache whose config and environment set none */
-    uint64_t flags;           /* PINCACHE_BACKEND_* */
+    size_t default_max_bytes;   /* for a cache whose config and environment set none */
+    uint64_t flags;             /* PINCACHE_BACKEND_* */
+    size_t max_region_bytes;    /* the longest region that pin accepts; default: any */
+    size_t max_regions;         /* how many regions it can have at once, which caps the cache's limit; default: any */
+    size_t default_max_idle_ms; /* for a cache whose config and environment set none */
+    const char *device;         /* such as "mlx5_0", for the cache's default name */
+    /* Optional. What pincache_acquire_keyed() gives for a pinned region. It must not block or call the cache. */
+    uint64_t (*key)(void *context, const struct pincache_region *region);
 };
 
 /** What a cache is opened with. Only struct_size and the backend must be set. */
@@ -132,6 +156,14 @@ struct pincache_config {
     enum pincache_reclaim reclaim;
     size_t max_bytes;   /* default: PINCACHE_MAX_BYTES, else the backend's, else none (SIZE_MAX) */
     size_t max_regions; /* default: PINCACHE_MAX_REGIONS, else 65536 */
+    const char *name;   /* in messages and statistics; default: the backend's name and its device */
+    unsigned access;    /* rights that are added to every request */
+    /*
+     * A region unused for this long is unpinned, within twice that. Default: PINCACHE_MAX_IDLE, else the backend's,
+     * else never (UINT_MAX).
+     */
+    unsigned max_idle_ms;
+    size_t max_device_bytes; /* default: PINCACHE_MAX_DEVICE_BYTES, else none (SIZE_MAX) */
 };
 
 /** What a cache holds, and what it has done since it was opened. */
@@ -149,6 +181,20 @@ struct pincache_stats {
     uint64_t pins, unpins;         /* backend calls that succeeded */
     uint64_t pin_failures, unpin_failures;
     uint64_t hooks; /* 1 if libpincache-hooks is in force, so that hits under KERNEL need no system call; else 0 */
+    size_t max_device_bytes, device_bytes; /* as max_bytes and pinned_bytes, for PINCACHE_DEVICE regions */
+    uint64_t max_idle_ms;                  /* UINT_MAX if regions never expire */
+    uint64_t expirations;                  /* idle regions dropped for their age */
+    uint64_t refusals;                     /* acquires that failed for lack of room, in the cache or in the backend */
+    uint64_t pin_nanoseconds;              /* spent in the backend's pin, by all threads */
+    uint64_t total_pinned_bytes;           /* of all pins that succeeded */
+    uint64_t peak_pinned_bytes;            /* the most that pinned_bytes has been after a pin */
+    uint64_t uncached_by[PINCACHE_UNCACHED_REASONS]; /* `uncached`, by enum pincache_uncached_reason */
+};
+
+/** A lease, and the backend's key for its region. */
+struct pincache_keyed {
+    struct pincache_lease *lease;
+    uint64_t key;
 };
 
 /** The version of the library that is loaded, in the form of PINCACHE_VERSION_STRING. Safe anywhere. */
@@ -221,6 +267,45 @@ PINCACHE_ADDRESS_ONLY(2)
 int pincache_lookup_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,
                            struct pincache_lease **lease);
 
+/**
+ * As pincache_acquire(), and gives the backend's key too, or 0 if it has no `key`. A hit reads it from the cache line
+ * that it reads anyway.
+ */
+PINCACHE_ADDRESS_ONLY(2)
+int pincache_acquire_keyed(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                           struct pincache_keyed *keyed);
+
+/**
+ * As pincache_acquire(), but settles for a first part of the range when the whole will not fit now.
+ *
+ * *@leased is the length of that part, which ends on a page boundary unless it is the whole. A message of any length
+ * thus goes through any limit in pieces.
+ *
+ * Return: as pincache_acquire(), which fails for lack of room only if not even the first page fits.
+ */
+PINCACHE_ADDRESS_ONLY(2)
+int pincache_acquire_prefix(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                            struct pincache_lease **lease, size_t *leased);
+
+/**
+ * As pincache_acquire(), for a thread that must wait neither for a registration nor for room.
+ *
+ * Never blocks and never calls the backend. A miss is pinned by a thread of the library, which the first miss starts,
+ * or by pincache_progress() if the backend has PINCACHE_BACKEND_OWN_THREADS. pincache_fd() then turns readable, and
+ * @done runs once, inside pincache_progress(), with 0 and a lease or with a negative errno and NULL. The caller keeps
+ * the memory until then. @done may call the cache, but may not close it.
+ *
+ * Misses are served in order. One that only lacks room waits, with no deadline, until leases end, and never makes
+ * pincache_acquire() wait or fail. One that can never fit fails.
+ *
+ * Return: 0 for a hit, and *@lease is set; -EINPROGRESS if @done will run; or, and then it will not, -ENOMEM, -EINVAL,
+ * -ESHUTDOWN, or -EAGAIN if the thread cannot start.
+ */
+PINCACHE_ADDRESS_ONLY(2)
+int pincache_acquire_async(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                           void (*done)(void *context, int error, struct pincache_lease *lease), void *context,
+                           struct pincache_lease **lease);
+
 /** The leased region, valid until the lease is released; NULL for NULL. Never blocks. */
 const struct pincache_region *pincache_lease_region(const struct pincache_lease *lease);
 
@@ -238,6 +323,14 @@ struct pincache_lease *pincache_retain(const struct pincache_lease *lease);
  * if PINCACHE_UNCACHED was asked for; otherwise the region is queued.
  */
 void pincache_release(struct pincache_lease *lease);
+
+/**
+ * End @lease and kill its region, so that a peer can no longer use its key. Blocks, and calls the backend.
+ *
+ * Return: 0 if the region is unpinned; -EBUSY if it has other leases, after which it will be; the error of unpin,
+ * which is tried again later; or -EINVAL.
+ */
+int pincache_revoke(struct pincache_lease *lease);
 
 /**
  * Kill every region that overlaps [addr, addr + length). Leases stay valid; each region is unpinned after its last.

@@ -77,7 +77,7 @@ $(MPI_BUILD)/no_invalidation.so: $(B)/obj/integrations/openmpi/tests/no_invalida
 	$(LINK) -shared $< -o $@
 
 # loopback.c is compiled again, as code for a shared object.
-$(MPI_BUILD)/rc/mca_btl_rc.so: $(call objects,$(wildcard integrations/openmpi/tests/rc/*.c)) examples/copy/loopback.c
+$(MPI_BUILD)/rc/mca_btl_rc.so: $(call objects,$(wildcard integrations/openmpi/tests/rc/*.c)) tools/copy/loopback.c
 	@mkdir -p $(@D)
 	$(LINK) $(LANGUAGE) -shared -fPIC -Wl,-Bsymbolic $^ $(MPI_PATHS) -lopen-pal -libverbs -o $@
 

@@ -4,14 +4,14 @@
 
 #include <errno.h>
 
+#include "base/fork.h"
 #include "cache/hints.h"
 #include "cache/merge.h"
 #include "cache/reclaim.h"
 #include "cache/room.h"
-#include "cache/settings.h"
 #include "cache/slots.h"
+#include "config/settings.h"
 #include "monitor/monitor.h"
-#include "rcu/fork.h"
 #include "tree/draft.h"
 
 /* As in struct pincache_stats. Hits are counted in the slot blocks. */

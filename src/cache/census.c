@@ -50,7 +50,7 @@ struct census census_take(struct pincache *cache, bool await_merged)
     struct census census = {0};
     bool killed = false;
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     /* The lock keeps the marks to one census at a time. */
     pthread_mutex_lock(&cache->reclaim.lock);
     mark_counted(cache);
@@ -75,7 +75,7 @@ struct census census_take(struct pincache *cache, bool await_merged)
         }
     }
     pthread_mutex_unlock(&cache->reclaim.lock);
-    guest_leave(guest);
+    srcu_read_unlock(guest);
     if (killed)
         reclaim_announce(cache);
     return census;

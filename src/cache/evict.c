@@ -9,9 +9,9 @@
 
 #include <limits.h>
 
+#include "base/callback.h"
 #include "cache/cache.h"
 #include "cache/region.h"
-#include "rcu/callback.h"
 #include "rcu/read.h"
 #include "tree/walk.h"
 
@@ -70,7 +70,7 @@ static uintptr_t lap(struct hunt *hunt, uintptr_t hand, bool spare)
 {
     struct walk walk;
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     walk_overlapping(&walk, tree_root(&hunt->cache->tree), hand, UINTPTR_MAX);
     while (!satisfied(hunt) && walk_next(&walk)) {
         if (walk.at.base < hand || !is_due(walk.at.value, spare))
@@ -83,7 +83,7 @@ static uintptr_t lap(struct hunt *hunt, uintptr_t hand, bool spare)
     }
     if (hunt->count)
         strike(hunt);
-    guest_leave(guest);
+    srcu_read_unlock(guest);
     return satisfied(hunt) ? walk.at.base + 1 : 0;
 }
 
@@ -104,7 +104,7 @@ bool evict_idle(struct pincache *cache, struct amount wanted)
     for (unsigned laps = all ? 1 : LAPS; laps && !satisfied(&hunt); laps--)
         hand = lap(&hunt, hand, laps > 1);
     atomic_store_explicit(&cache->room.hand, hand, memory_order_relaxed);
-    gate_leave(&cache->reclaim.unpinning, ticket);
+    two_phase_leave(&cache->reclaim.unpinning, ticket);
     return hunt.found.regions != 0;
 }
 
@@ -118,9 +118,9 @@ static void evict(struct pincache *cache, size_t bytes)
     evict_idle(cache, (struct amount){.bytes = bytes});
     waker_acknowledge(&cache->reclaim.waker);
     reclaim_pass(cache);
-    gate_leave(&cache->reclaim.unpinning, ticket);
+    two_phase_leave(&cache->reclaim.unpinning, ticket);
     if (!callback_inside_any())
-        gate_wait(&cache->reclaim.unpinning);
+        two_phase_wait(&cache->reclaim.unpinning);
 }
 
 int pincache_evict(struct pincache *cache, size_t bytes)

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "rcu/fork.h"
-#include "rcu/os.h"
+#include "base/fork.h"
+#include "base/os.h"
 #include "rcu/read.h"
 #include "tree/walk.h"
 

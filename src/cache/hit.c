@@ -42,20 +42,13 @@ static ALWAYS_INLINE bool fits(const struct record *record, uint64_t state, cons
            (!request->tag || record->region.tag == request->tag);
 }
 
-/* The byte that speaks for a request. Its ends may share their pages with other blocks, and so lose the hooks' trust.
- */
-static ALWAYS_INLINE uintptr_t middle_of(uintptr_t addr, size_t length)
-{
-    return addr + length / 2;
-}
-
 /* The kernel reports an unmap after the address can be reused. Live counts only when no report is on its way. */
 static ALWAYS_INLINE enum outcome confirm_watched(struct record *record, uintptr_t addr, size_t length)
 {
     const struct interval range = record_interval(record);
 
     WEAK_POINT("before-probe");
-    if (!monitor_clears(middle_of(addr, length), range.base, range.bound))
+    if (!no_event_pending(addr, length, range.base, range.bound))
         return UNSETTLED;
     /* That orders this after every invalidation so far. */
     return atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE ? FOUND : ABSENT;
@@ -142,11 +135,11 @@ static bool hit_by_tree(struct search *search, struct slot_block *block)
     bool found;
 
     if (atomic_load_explicit(&block->missing, memory_order_relaxed)) {
-        const struct guest guest = guest_enter();
+        const struct srcu_reader guest = srcu_read_lock();
 
         atomic_store_explicit(&block->missing, false, memory_order_relaxed);
         found = search_tree(search);
-        guest_leave(guest);
+        srcu_read_unlock(guest);
     } else {
         read_enter();
         found = search_tree(search);
@@ -274,8 +267,7 @@ static NOINLINE int second_look(struct pincache *cache, const void *addr, size_t
     /* The first load pairs with go_live() in miss.c. The second is ordered as in confirm_watched(). */
     if (likely(state_has(atomic_load_explicit(&record->state, memory_order_acquire), flags, EXAMINED,
                          USUAL | RECORD_WATCHED) &&
-               record_covers(record, (uintptr_t)addr, length) &&
-               monitor_clears_at_once(middle_of((uintptr_t)addr, length)) &&
+               record_covers(record, (uintptr_t)addr, length) && no_event_pending_fast((uintptr_t)addr, length) &&
                atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_LIVE))
         return grant(slot, lease);
     return last_look(cache, addr, length, flags, lease, slow);

@@ -61,12 +61,12 @@ static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, 
 
 static void kill_everywhere(uintptr_t first, uintptr_t last, uint64_t only)
 {
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
 
     for (struct pincache *cache = roster_next(NULL); cache; cache = roster_next(cache))
         if (!only || cache->settings.monitor == PINCACHE_MONITOR_KERNEL)
             kill_range(cache, first, last, only);
-    guest_leave(guest);
+    srcu_read_unlock(guest);
 }
 
 static uintptr_t clamped_last(const void *addr, size_t length)
@@ -79,9 +79,9 @@ void pincache_invalidate(struct pincache *cache, const void *addr, size_t length
     if (!length || cache_check(cache))
         return;
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     kill_range(cache, (uintptr_t)addr, clamped_last(addr, length), 0);
-    guest_leave(guest);
+    srcu_read_unlock(guest);
 }
 
 void pincache_invalidate_all(const void *addr, size_t length)
@@ -90,7 +90,8 @@ void pincache_invalidate_all(const void *addr, size_t length)
         kill_everywhere((uintptr_t)addr, clamped_last(addr, length), 0);
 }
 
-void invalidate_watched(uintptr_t first, uintptr_t last)
+void invalidate_watched(enum monitor_event event, uintptr_t first, uintptr_t last)
 {
+    (void)event;
     kill_everywhere(first, last, RECORD_WATCHED);
 }

@@ -30,7 +30,7 @@ static void release_once(struct record *record)
     if (cache_inherited(cache))
         return;
     /* Enter first: when the count is gone, only the gate keeps close from freeing the cache. */
-    const unsigned ticket = gate_enter(&cache->reclaim.unpinning);
+    const unsigned ticket = two_phase_enter(&cache->reclaim.unpinning);
     /* Pairs with itself in the other releases, so that their use of the region comes before the unpin. */
     const uint64_t state = atomic_fetch_sub_explicit(&record->state, RECORD_LEASE, memory_order_acq_rel);
 
@@ -42,7 +42,7 @@ static void release_once(struct record *record)
             reclaim_announce(cache);
         }
     }
-    gate_leave(&cache->reclaim.unpinning, ticket);
+    two_phase_leave(&cache->reclaim.unpinning, ticket);
     errno = saved_errno;
 }
 

@@ -1,13 +1,13 @@
 /* Opening and closing a cache. */
 #include <unistd.h>
 
+#include "base/callback.h"
+#include "base/clock.h"
+#include "base/os.h"
 #include "cache/cache.h"
 #include "cache/region.h"
 #include "cache/report.h"
 #include "cache/roster.h"
-#include "common/clock.h"
-#include "rcu/callback.h"
-#include "rcu/os.h"
 
 /* An unpin may acquire, so closing sweeps more than once. After this many sweeps, misses are refused. */
 enum { OPEN_SWEEPS = 3 };
@@ -108,6 +108,8 @@ static int shut_down(struct pincache *cache)
 
     report_close(cache);
     roster_remove(cache);
+    if (cache->settings.monitor == PINCACHE_MONITOR_KERNEL)
+        monitor_detach();
     waker_close(&cache->reclaim.waker);
     pthread_mutex_destroy(&cache->reclaim.lock);
     hints_destroy(&cache->hints);
@@ -131,7 +133,7 @@ int pincache_close(struct pincache *cache)
         return error;
     if (any_lease(cache)) {
         /* An unpin on the cache's own thread may have taken it for a moment, which the caller cannot know. */
-        gate_wait_until(&cache->reclaim.unpinning, clock_now() + 100 * MILLISECOND);
+        two_phase_wait_until(&cache->reclaim.unpinning, clock_now() + 100 * MILLISECOND);
         if (any_lease(cache))
             return -EBUSY;
     }

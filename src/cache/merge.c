@@ -113,7 +113,7 @@ void merge_retire(struct pincache *cache, struct record *record)
     bool killed = false;
     struct walk walk;
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     walk_overlapping(&walk, tree_root(&cache->tree), range.base, range.bound);
     while (loser != record && walk_next(&walk)) {
         struct record *const other = walk.at.value;
@@ -125,7 +125,7 @@ void merge_retire(struct pincache *cache, struct record *record)
         loser = redundant(record, other);
         killed |= loser && region_kill(cache, loser, RECORD_LIVE);
     }
-    guest_leave(guest);
+    srcu_read_unlock(guest);
     if (killed)
         reclaim_announce(cache);
 }

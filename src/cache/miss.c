@@ -21,7 +21,7 @@ static void kill_other_tags(struct pincache *cache, const struct request *reques
     uint64_t killed = 0;
     struct walk walk;
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     walk_overlapping(&walk, tree_root(&cache->tree), request->addr, request->addr + (request->length - 1));
     while (walk_next(&walk)) {
         struct record *const other = walk.at.value;
@@ -29,7 +29,7 @@ static void kill_other_tags(struct pincache *cache, const struct request *reques
         if (other->region.tag && other->region.tag != request->tag)
             killed += region_kill(cache, other, RECORD_ALIVE);
     }
-    guest_leave(guest);
+    srcu_read_unlock(guest);
     if (killed) {
         count_up(&cache->counts.invalidations, killed);
         reclaim_announce(cache);
@@ -124,7 +124,7 @@ static int pin_attempt(struct pincache *cache, const struct request *request, ui
     if (!attempt->absorbed)
         return TOO_WIDE;
     /* The donors' pages are watched already. */
-    if (kind == RECORD_WATCHED && !monitor_watch(asked.base, asked.bound - asked.base + 1))
+    if (kind == RECORD_WATCHED && monitor_watch(asked.base, asked.bound) != MONITOR_WATCHING)
         return UNWATCHABLE;
     WEAK_POINT("before-pin");
     if (attempt->added)

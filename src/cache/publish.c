@@ -40,9 +40,9 @@ struct record *publish_once(struct pincache *cache, const struct request *reques
 {
     const uint64_t flags = RECORD_ONCE | RECORD_LEASE | (eager ? RECORD_EAGER : 0);
 
-    const struct guest guest = guest_enter();
+    const struct srcu_reader guest = srcu_read_lock();
     struct record *const record = new_record(cache, request, range_of(cache, request, flags), flags);
-    guest_leave(guest);
+    srcu_read_unlock(guest);
     if (record)
         atomic_store_explicit(&record->link.next, cache, memory_order_relaxed);
     return record;

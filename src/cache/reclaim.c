@@ -3,11 +3,11 @@
 #include <limits.h>
 #include <poll.h>
 
+#include "base/callback.h"
+#include "base/clock.h"
+#include "base/os.h"
 #include "cache/cache.h"
 #include "cache/region.h"
-#include "common/clock.h"
-#include "rcu/callback.h"
-#include "rcu/os.h"
 
 enum {
     BATCH = 256,      /* records for one scan of the slots */
@@ -205,12 +205,12 @@ static bool is_stopping(const struct reclaim *reclaim)
     return atomic_load_explicit(&reclaim->stopping, memory_order_seq_cst);
 }
 
-bool reclaim_enter(struct pincache *cache, struct gate *gate, unsigned *ticket)
+bool reclaim_enter(struct pincache *cache, struct two_phase *gate, unsigned *ticket)
 {
-    *ticket = gate_enter(gate);
+    *ticket = two_phase_enter(gate);
     if (likely(!is_stopping(&cache->reclaim)))
         return true;
-    gate_leave(gate, *ticket);
+    two_phase_leave(gate, *ticket);
     return false;
 }
 
@@ -238,7 +238,7 @@ static unsigned pass(struct pincache *cache, unsigned budget)
     queue_move(&reclaim->waiting, &again);
     schedule(reclaim, any_new);
     pthread_mutex_unlock(&reclaim->lock);
-    gate_leave(&reclaim->unpinning, ticket);
+    two_phase_leave(&reclaim->unpinning, ticket);
     return unpinned;
 }
 
@@ -319,9 +319,9 @@ void reclaim_stop(struct pincache *cache)
 
     /* Pairs with is_stopping(). */
     atomic_store_explicit(&reclaim->stopping, true, memory_order_seq_cst);
-    gate_wait(&reclaim->visitors);
+    two_phase_wait(&reclaim->visitors);
     /* First, or a callback that calls progress could take the announcement from the thread. */
-    gate_wait(&reclaim->unpinning);
+    two_phase_wait(&reclaim->unpinning);
     if (cache->settings.reclaim == PINCACHE_RECLAIM_THREAD) {
         waker_announce(&reclaim->waker);
         pthread_join(reclaim->thread, NULL);

@@ -12,7 +12,7 @@
 
 #include "cache/record.h"
 #include "cache/waker.h"
-#include "rcu/gate.h"
+#include "rcu/two_phase.h"
 
 struct queue {
     struct record *first, *last;
@@ -24,9 +24,9 @@ struct reclaim {
     _Atomic unsigned arrivals; /* since the inbox was last emptied; roughly */
     _Atomic bool helped;       /* a miss has made a pass since the thread last looked */
     struct waker waker;
-    struct gate unpinning;
-    struct gate visitors; /* siblings that are evicting from this cache */
-    pthread_mutex_t lock; /* guards the queues and the timer; never held across a callback, nor taken by a hit */
+    struct two_phase unpinning;
+    struct two_phase visitors; /* siblings that are evicting from this cache */
+    pthread_mutex_t lock;      /* guards the queues and the timer; never held across a callback, nor taken by a hit */
     struct queue ready, waiting;
     _Atomic bool queued;   /* whether either queue had records at the end of the last pass */
     _Atomic bool stopping; /* the cache is closing, and will unpin what is left itself */
@@ -53,7 +53,7 @@ void reclaim_expect(struct pincache *cache, uint64_t bytes);
 void reclaim_help(struct pincache *cache);
 
 /* Enter one of the gates, unless the cache is closing. */
-bool reclaim_enter(struct pincache *cache, struct gate *gate, unsigned *ticket);
+bool reclaim_enter(struct pincache *cache, struct two_phase *gate, unsigned *ticket);
 
 /* Whether any dead record may be waiting; and unpin all that are idle, returning how many. */
 bool reclaim_has_work(const struct pincache *cache);

@@ -1,9 +1,9 @@
 #include "cache/region.h"
 
+#include "base/callback.h"
+#include "base/clock.h"
 #include "cache/cache.h"
 #include "cache/report.h"
-#include "common/clock.h"
-#include "rcu/callback.h"
 
 enum {
     /* A request that is refused this often is losing the room that it makes, or is large. */

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
+#include "base/sized.h"
 #include "cache/cache.h"
-#include "common/sized.h"
 #include "rcu/read.h"
 #include "tree/walk.h"
 

@@ -1,12 +1,12 @@
 #include "cache/room.h"
 
+#include "base/callback.h"
+#include "base/clock.h"
 #include "cache/cache.h"
 #include "cache/census.h"
 #include "cache/evict.h"
 #include "cache/report.h"
 #include "cache/roster.h"
-#include "common/clock.h"
-#include "rcu/callback.h"
 
 enum {
     /* Evicting a batch shares one barrier. It is at most this many regions, and this part of the cache. */

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "common/compiler.h"
+#include "base/compiler.h"
 
 struct amount {
     uint64_t bytes, regions;

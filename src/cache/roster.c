@@ -33,7 +33,7 @@ void roster_remove(struct pincache *cache)
         link = &follow(link)->next;
     atomic_store_explicit(link, follow(&cache->next), memory_order_seq_cst);
     pthread_mutex_unlock(&roster->lock);
-    guests_wait();
+    srcu_synchronize();
 }
 
 struct pincache *roster_next(const struct pincache *cache)
@@ -59,7 +59,7 @@ bool roster_visit(const struct pincache *cache, struct visit *visit)
     }
     pthread_mutex_unlock(&roster->lock);
     if (last.sibling)
-        gate_leave(&last.sibling->reclaim.visitors, last.ticket);
+        two_phase_leave(&last.sibling->reclaim.visitors, last.ticket);
     visit->sibling = other;
     return other != NULL;
 }

@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/bitmap.h"
+#include "base/bitmap.h"
 #include "rcu/read.h"
 
 THREAD_LOCAL size_t slots_offset;

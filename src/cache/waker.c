@@ -5,8 +5,8 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
-#include "common/clock.h"
-#include "common/compiler.h"
+#include "base/clock.h"
+#include "base/compiler.h"
 
 #define FIRST_DELAY MILLISECOND
 #define LAST_DELAY (100 * MILLISECOND)

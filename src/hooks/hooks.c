@@ -88,8 +88,8 @@ void distrust(uintptr_t first, size_t size)
 void mapped(const void *addr, size_t length)
 {
     /* Pairs with trust_attach(). A mapping that comes before it has no watched predecessor. */
-    range_report *const report = atomic_load_explicit(&HANDOUTS.report, memory_order_seq_cst);
+    monitor_listener *const report = atomic_load_explicit(&HANDOUTS.report, memory_order_seq_cst);
 
     if (report && length)
-        report((uintptr_t)addr, (uintptr_t)addr + (length - 1));
+        report(EVENT_PAGES_LOST, (uintptr_t)addr, (uintptr_t)addr + (length - 1));
 }

@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <stddef.h>
 
-#include "common/compiler.h"
+#include "base/compiler.h"
 #include "monitor/handouts.h"
 
 #define EXPORTED __attribute__((visibility("default")))

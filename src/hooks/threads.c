@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <threads.h>
 
-#include "common/bitmap.h"
+#include "base/bitmap.h"
 #include "hooks/hooks.h"
 
 /* What a thread needs until it has started. Not from malloc: a free would be its first call, and make it an arena. */

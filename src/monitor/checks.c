@@ -12,8 +12,8 @@
 #include <ck_pr.h>
 #include <sched.h>
 
-#include "common/clock.h"
-#include "common/compiler.h"
+#include "base/clock.h"
+#include "base/compiler.h"
 #include "monitor/monitor.h"
 #include "monitor/state.h"
 #include "monitor/trust.h"
@@ -73,9 +73,9 @@ static bool reports_clear(uintptr_t first, uintptr_t last)
     return false;
 }
 
-bool monitor_clears(uintptr_t addr, uintptr_t first, uintptr_t last)
+bool no_event_pending(uintptr_t addr, size_t length, uintptr_t first, uintptr_t last)
 {
-    return kernel_clears(addr) && reports_clear(first, last);
+    return kernel_clears(addr + length / 2) && reports_clear(first, last);
 }
 
 static bool has_failed(void)

@@ -17,6 +17,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "monitor/event.h"
+
 enum { TRUST_PAGE_BITS = 12, TRUST_ENTRIES = 1 << 16 };
 
 enum trust {
@@ -39,15 +41,13 @@ enum wrapper {
     WRAPPER_THREAD = 32,
 };
 
-typedef void range_report(uintptr_t first, uintptr_t last);
-
 struct handouts {
-    _Atomic uint8_t *trust;            /* TRUST_ENTRIES of enum trust */
-    _Atomic(range_report *) report;    /* of new mappings; set by the one monitor that the hooks serve */
-    unsigned (*wrappers_passed)(void); /* by this thread, since it last asked */
+    _Atomic uint8_t *trust;             /* TRUST_ENTRIES of enum trust */
+    _Atomic(monitor_listener *) report; /* of new mappings; set by the one monitor that the hooks serve */
+    unsigned (*wrappers_passed)(void);  /* by this thread, since it last asked */
 };
 
 /* The number changes with any of the above, so that libraries which do not match ignore each other. */
-#define HANDOUTS pincache_handouts_1
+#define HANDOUTS pincache_handouts_2
 
 #endif

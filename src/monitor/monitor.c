@@ -1,18 +1,19 @@
 /* The monitor's start, its thread, and what it watches. checks.c says what hits rely on. */
 #include "monitor/monitor.h"
 
+#include <pincache/pincache.h>
 #include <poll.h>
 
-#include "common/clock.h"
-#include "common/compiler.h"
-#include "common/torture.h"
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "base/fork.h"
+#include "base/os.h"
+#include "base/torture.h"
 #include "monitor/maps.h"
 #include "monitor/state.h"
 #include "monitor/trust.h"
 #include "monitor/uffd.h"
 #include "monitor/watch.h"
-#include "rcu/fork.h"
-#include "rcu/os.h"
 
 /* How often a miss checks that the hooks are still in force. */
 #define RECHECK_EVERY SECOND
@@ -58,7 +59,7 @@ static void report_event(const struct event *event)
     else if (kind == UFFD_EVENT_REMAP)
         end += atomic_load_explicit(&event->remap_length, memory_order_relaxed);
     if (start < end)
-        monitor->report(start, end - 1);
+        monitor->report(EVENT_PAGES_LOST, start, end - 1);
 }
 
 /* While the phase is even. A hit that still reads it for the last phase only takes the range for wider than it was. */
@@ -135,17 +136,17 @@ static void recheck_hooks(void)
         atomic_store_explicit(&monitor->signs.trust, NULL, memory_order_relaxed);
 }
 
-bool monitor_start(range_report *report, struct monitor_failure *failure)
+bool monitor_attach(monitor_listener *listener, struct monitor_failure *failure)
 {
     bool running = true;
 
     pthread_mutex_lock(&monitor->lock);
     if (!monitor->report) {
-        monitor->report = report;
+        monitor->report = listener;
         monitor_signs = &monitor->signs;
         running = launch(failure);
         if (running)
-            atomic_store_explicit(&monitor->signs.trust, trust_attach(report), memory_order_relaxed);
+            atomic_store_explicit(&monitor->signs.trust, trust_attach(listener), memory_order_relaxed);
         else
             monitor->report = NULL;
     }
@@ -160,10 +161,22 @@ bool monitor_hooked(void)
     return trust_table() != NULL;
 }
 
-bool monitor_watch(uintptr_t addr, size_t length)
+void monitor_detach(void)
+{
+}
+
+void monitor_forget(uintptr_t first, uintptr_t last)
+{
+    (void)first;
+    (void)last;
+}
+
+int monitor_watch(uintptr_t first, uintptr_t last)
 {
     if (trust_table() && clock_now() > atomic_load_explicit(&monitor->recheck_at, memory_order_relaxed))
         recheck_hooks();
     return !atomic_load_explicit(&monitor->failed, memory_order_relaxed) &&
-           watch_mappings(descriptor(&monitor_uffd), descriptor(&maps), addr, addr + length);
+                   watch_mappings(descriptor(&monitor_uffd), descriptor(&maps), first, last + 1)
+               ? MONITOR_WATCHING
+               : PINCACHE_UNCACHED_REFUSED;
 }

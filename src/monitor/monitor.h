@@ -11,13 +11,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/compiler.h"
+#include "base/compiler.h"
+#include "monitor/event.h"
 #include "monitor/handouts.h"
-
-struct monitor_failure {
-    int error;        /* a negative errno */
-    const char *step; /* what failed, for a message */
-};
 
 /*
  * Start the monitor unless it runs already; every caller passes the same @report.
@@ -25,12 +21,18 @@ struct monitor_failure {
  * @report runs on the monitor's thread, which every unmapping thread waits for: it must not allocate, free, unmap or
  * take a lock. The hooks call it too, from inside allocators.
  */
-bool monitor_start(range_report *report, struct monitor_failure *failure);
+bool monitor_attach(monitor_listener *listener, struct monitor_failure *failure);
+
+/* Undo one monitor_attach() that succeeded. */
+void monitor_detach(void);
 
 /* The rest needs a monitor that was started in this process. */
 
-/* Watch the mappings under these whole pages. False if any of them is not private and anonymous, or is refused. */
-bool monitor_watch(uintptr_t addr, size_t length);
+/* Watch the mappings under these whole pages. Returns MONITOR_WATCHING, or why not. */
+int monitor_watch(uintptr_t first, uintptr_t last);
+
+/* The program says that [first, last] has changed. Safe inside malloc, and with no monitor attached. */
+void monitor_forget(uintptr_t first, uintptr_t last);
 
 /* Whether the hooks are in force (see handouts.h). */
 bool monitor_hooked(void);
@@ -41,7 +43,7 @@ bool monitor_hooked(void);
  * Whether every unmap that could have cost a caller who uses @addr its pages has been reported, as far as it concerns
  * [first, last]. If so, the reports' effects are visible. At most one system call; never blocks; keeps errno.
  */
-bool monitor_clears(uintptr_t addr, uintptr_t first, uintptr_t last);
+bool no_event_pending(uintptr_t addr, size_t length, uintptr_t first, uintptr_t last);
 
 /* What hits read of the monitor. */
 struct monitor_signs {
@@ -57,20 +59,20 @@ static inline bool monitor_trusts(_Atomic uint8_t *trust, uintptr_t addr)
     return trust && atomic_load_explicit(&trust[trust_index(addr)], memory_order_acquire) == TRUST_GIVEN;
 }
 
-/* The common case of monitor_clears(), with no call at all. False says nothing. */
-static inline bool monitor_clears_at_once(uintptr_t addr)
+/* The common case of no_event_pending(), with no call at all. False says nothing. */
+static inline bool no_event_pending_fast(uintptr_t addr, size_t length)
 {
     const struct monitor_signs *const signs = monitor_signs;
 
     /* The second load pairs with both additions in monitor_run(). */
-    return monitor_trusts(atomic_load_explicit(&signs->trust, memory_order_relaxed), addr) &&
+    return monitor_trusts(atomic_load_explicit(&signs->trust, memory_order_relaxed), addr + length / 2) &&
            atomic_load_explicit(&signs->phase, memory_order_seq_cst) % 2 == 0;
 }
 
 /* Wait, briefly, for the reports of unmaps that have already returned. One load if there are none. */
 void monitor_settle(void);
 
-/* Zero it, and call monitor_await() each time that monitor_clears() is false. That yields, or says to give up. */
+/* Zero it, and call monitor_await() each time that no_event_pending() is false. That yields, or says to give up. */
 struct patience {
     int64_t deadline;
     unsigned tries;

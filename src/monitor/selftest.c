@@ -2,9 +2,9 @@
 #include <stdbool.h>
 #include <sys/mman.h>
 
-#include "common/clock.h"
+#include "base/clock.h"
+#include "base/os.h"
 #include "monitor/uffd.h"
-#include "rcu/os.h"
 
 #define TIME_LIMIT (10 * SECOND)
 #define NAP (20 * MICROSECOND)

@@ -27,7 +27,7 @@ struct monitor {
     struct event event;
     _Atomic bool failed; /* the descriptor is gone, and phase stays odd */
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    range_report *report; /* set once it runs */
+    monitor_listener *report; /* set once it runs */
     _Atomic int64_t recheck_at;
 };
 

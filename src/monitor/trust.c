@@ -6,10 +6,10 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-#include "common/torture.h"
+#include "base/fork.h"
+#include "base/os.h"
+#include "base/torture.h"
 #include "monitor/uffd.h"
-#include "rcu/fork.h"
-#include "rcu/os.h"
 
 extern struct handouts HANDOUTS __attribute__((weak, visibility("default")));
 
@@ -71,9 +71,9 @@ bool trust_mappings_wrapped(void)
     return passed(WRAPPER_MMAP | WRAPPER_MREMAP | WRAPPER_SBRK | WRAPPER_SHMAT);
 }
 
-_Atomic uint8_t *trust_attach(range_report *report)
+_Atomic uint8_t *trust_attach(monitor_listener *report)
 {
-    range_report *served = NULL;
+    monitor_listener *served = NULL;
 
     if (!&HANDOUTS)
         return NULL;

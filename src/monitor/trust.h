@@ -7,7 +7,7 @@
 #include "monitor/handouts.h"
 
 /* The hooks' table, if they are loaded, will call @report, and are reached by every call that they wrap. Else NULL. */
-_Atomic uint8_t *trust_attach(range_report *report);
+_Atomic uint8_t *trust_attach(monitor_listener *report);
 
 /* Whether mappings still pass the hooks. Other libraries rewrite calls to these when they start, which may be late. */
 bool trust_mappings_wrapped(void);

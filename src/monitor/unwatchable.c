@@ -1,9 +1,9 @@
 #include "monitor/unwatchable.h"
 
-#include "common/clock.h"
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/os.h"
 #include "monitor/maps.h"
-#include "rcu/fork.h"
-#include "rcu/os.h"
 
 enum { MAX_FILES = 1 << 20, REFUSALS = 64 };
 

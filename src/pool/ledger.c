@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/compiler.h"
+#include "base/compiler.h"
 
 enum { SHEET_RECORDS = 255, FIRST_BUCKETS = 256 };
 

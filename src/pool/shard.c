@@ -3,7 +3,7 @@
 #include <ck_pr.h>
 #include <errno.h>
 
-#include "common/clock.h"
+#include "base/clock.h"
 
 #define FIRST_PAUSE (MICROSECOND / 4)
 #define LAST_PAUSE (16 * MICROSECOND)

@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-#include "common/compiler.h"
+#include "base/compiler.h"
 #include "pool/heap.h"
 #include "pool/segment.h"
 

@@ -1,8 +1,8 @@
 /* Adding segments to a pool and taking them out, within its limit and with its lock dropped. */
 #include <errno.h>
 
-#include "common/clock.h"
-#include "common/compiler.h"
+#include "base/clock.h"
+#include "base/compiler.h"
 #include "pool/pool.h"
 
 /* A default segment is at most this share of the pool, which bounds the pinned bytes that the newest leaves unused. */

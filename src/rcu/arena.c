@@ -1,9 +1,9 @@
 #include "rcu/arena.h"
 
-#include "common/clock.h"
-#include "rcu/callback.h"
-#include "rcu/fork.h"
-#include "rcu/os.h"
+#include "base/callback.h"
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/os.h"
 #include "rcu/read.h"
 
 /* A grace period interrupts every running thread, so the collector lets work gather for this long, or to this size. */
@@ -65,7 +65,7 @@ static struct arena *next_arena(uint64_t round, unsigned *ticket)
     for (arena = LIST_FIRST(&collector->arenas); arena; arena = LIST_NEXT(arena, link)) {
         if (!arena->withdrawn && arena->round != round && !arena_is_clean(arena)) {
             arena->round = round;
-            *ticket = gate_enter(&arena->collecting);
+            *ticket = two_phase_enter(&arena->collecting);
             break;
         }
     }
@@ -88,7 +88,7 @@ static void *collector_run(void *unused)
         /* One at a time: a callback may clean another arena, and must not find that one's batch in our hands. */
         while ((arena = next_arena(round, &ticket))) {
             collect(arena);
-            gate_leave(&arena->collecting, ticket);
+            two_phase_leave(&arena->collecting, ticket);
         }
     }
     return NULL;
@@ -122,7 +122,7 @@ static NOINLINE int enlist(struct arena *arena)
 
     pthread_mutex_lock(&collector->lock);
     if (!enlisted(arena)) {
-        gate_reset(&arena->collecting);
+        two_phase_reset(&arena->collecting);
         atomic_store_explicit(&arena->ripening, 0, memory_order_relaxed);
         arena->round = 0;
         LIST_INSERT_HEAD(&collector->arenas, arena, link);
@@ -159,7 +159,7 @@ void arena_withdraw(struct arena *arena)
     arena->withdrawn = true;
     pthread_mutex_unlock(&collector->lock);
     if (enlisted(arena))
-        gate_wait(&arena->collecting);
+        two_phase_wait(&arena->collecting);
 }
 
 void arena_destroy(struct arena *arena)
@@ -211,10 +211,10 @@ void arena_clean(struct arena *arena)
     if (!enlisted(arena))
         enlist(arena);
 
-    const unsigned ticket = gate_enter(&arena->collecting);
+    const unsigned ticket = two_phase_enter(&arena->collecting);
     collect(arena);
-    gate_leave(&arena->collecting, ticket);
-    gate_wait(&arena->collecting);
+    two_phase_leave(&arena->collecting, ticket);
+    two_phase_wait(&arena->collecting);
 }
 
 bool arena_is_clean(const struct arena *arena)

@@ -11,8 +11,8 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "rcu/gate.h"
 #include "rcu/slab.h"
+#include "rcu/two_phase.h"
 
 /* A call to make after a grace period. It is one of the arena's items, and is freed when the call returns. */
 struct arena_call {
@@ -30,7 +30,7 @@ struct arena {
     _Atomic size_t deferred;  /* bytes in limbo */
     _Atomic size_t ripening;  /* bytes whose grace period is under way */
     _Atomic uint32_t process; /* the fork_id() whose collector knows this arena */
-    struct gate collecting;
+    struct two_phase collecting;
     LIST_ENTRY(arena) link; /* under the collector's lock */
     bool withdrawn;         /* likewise */
     uint64_t round;         /* likewise: the last round that looked at it */

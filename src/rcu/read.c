@@ -9,9 +9,9 @@
 #include <stdint.h>
 #include <urcu/urcu-bp.h>
 
-#include "common/compiler.h"
-#include "rcu/fork.h"
-#include "rcu/sanitizer.h"
+#include "base/compiler.h"
+#include "base/fork.h"
+#include "base/sanitizer.h"
 
 /* Guests spread over a few gates, so that threads that free memory at once rarely share a line. */
 enum { GATE_BITS = 3 };
@@ -19,7 +19,7 @@ enum { GATE_BITS = 3 };
 struct readers {
     bool use_liburcu; /* set at load, so false in a child */
     struct {
-        _Alignas(CACHE_LINE) struct gate gate;
+        _Alignas(CACHE_LINE) struct two_phase gate;
     } guests[1 << GATE_BITS];
 };
 
@@ -28,7 +28,7 @@ FORK_WIPED(struct readers, readers);
 static THREAD_LOCAL struct {
     unsigned depth;
     uint32_t guest_in; /* the fork_id() of the process in which the open section became a guest, else 0 */
-    struct guest guest;
+    struct srcu_reader guest;
 } self;
 
 /* TSan does not see into liburcu. Every section's end is released here, and acquired after a grace period. */
@@ -39,12 +39,12 @@ __attribute__((constructor(102))) static void trust_liburcu(void)
     readers->use_liburcu = true;
 }
 
-struct guest guest_enter(void)
+struct srcu_reader srcu_read_lock(void)
 {
     const uint64_t hash = (uintptr_t)&self * UINT64_C(0x9e3779b97f4a7c15);
-    struct gate *const gate = &readers->guests[hash >> (64 - GATE_BITS)].gate;
+    struct two_phase *const gate = &readers->guests[hash >> (64 - GATE_BITS)].gate;
 
-    return (struct guest){gate, gate_enter(gate)};
+    return (struct srcu_reader){gate, two_phase_enter(gate)};
 }
 
 void read_enter(void)
@@ -52,7 +52,7 @@ void read_enter(void)
     if (likely(readers->use_liburcu)) {
         urcu_bp_read_lock();
     } else if (self.guest_in != fork_id()) {
-        self.guest = guest_enter();
+        self.guest = srcu_read_lock();
         self.guest_in = fork_id();
     }
     self.depth++;
@@ -66,7 +66,7 @@ void read_leave(void)
         urcu_bp_read_unlock();
     } else if (self.depth == 0) {
         if (self.guest_in == fork_id())
-            guest_leave(self.guest);
+            srcu_read_unlock(self.guest);
         self.guest_in = 0;
     }
 }
@@ -76,16 +76,16 @@ bool read_inside(void)
     return self.depth != 0;
 }
 
-void guests_wait(void)
+void srcu_synchronize(void)
 {
     for (size_t i = 0; i < ARRAY_SIZE(readers->guests); i++)
-        gate_wait(&readers->guests[i].gate);
+        two_phase_wait(&readers->guests[i].gate);
 }
 
 void read_synchronize(void)
 {
     /* Guests first. If this thread has preempted a writer, waiting for it here is far shorter than liburcu's 10 ms. */
-    guests_wait();
+    srcu_synchronize();
     if (readers->use_liburcu) {
         urcu_bp_synchronize_rcu();
         TSAN_ACQUIRE(&grace_token);

@@ -9,7 +9,7 @@
 
 #include <stdbool.h>
 
-#include "rcu/gate.h"
+#include "rcu/two_phase.h"
 
 /* Sections nest. A thread's first one takes a lock in liburcu and may map memory. */
 void read_enter(void);
@@ -20,20 +20,20 @@ bool read_inside(void);
  * A guest's section takes no lock and allocates nothing, so it may run inside malloc, but it writes a shared line.
  * Writers are guests too: the collector that they wake may preempt them, and liburcu would then sleep for 10 ms.
  */
-struct guest {
-    struct gate *gate;
+struct srcu_reader {
+    struct two_phase *gate;
     unsigned ticket;
 };
 
-struct guest guest_enter(void);
+struct srcu_reader srcu_read_lock(void);
 
-static inline void guest_leave(struct guest guest)
+static inline void srcu_read_unlock(struct srcu_reader guest)
 {
-    gate_leave(guest.gate, guest.ticket);
+    two_phase_leave(guest.gate, guest.ticket);
 }
 
 /* Wait for the guests that are inside now. */
-void guests_wait(void);
+void srcu_synchronize(void);
 
 /* Wait for a grace period: for every section of either kind that is open now. */
 void read_synchronize(void);

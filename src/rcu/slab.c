@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "rcu/os.h"
-#include "rcu/sanitizer.h"
+#include "base/os.h"
+#include "base/sanitizer.h"
 
 /* The first chunk has small pages, so that a small slab costs only what it touches. Later ones are huge pages. */
 #define FIRST_CHUNK ((size_t)1 << 20)

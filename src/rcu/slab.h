@@ -16,8 +16,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "common/compiler.h"
-#include "common/torture.h"
+#include "base/compiler.h"
+#include "base/torture.h"
 
 /* The first member of every object. While the object is allocated, its owner may use it, with atomic accesses only. */
 struct slab_link {

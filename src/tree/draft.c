@@ -27,7 +27,7 @@ void draft_open(struct draft *draft, struct tree *tree)
     draft->backoff = BACKOFF_MIN;
     draft->owned = 0;
     draft->nodes = draft->items = (struct slab_list){0};
-    draft->guest = guest_enter();
+    draft->guest = srcu_read_lock();
 }
 
 void draft_restart(struct draft *draft)
@@ -126,6 +126,6 @@ void draft_close(struct draft *draft)
     for (unsigned i = 0; i < draft->owned; i++)
         slab_list_add(&draft->nodes, &draft->own[i]->link);
     draft->deferred += slab_defer(&arena->nodes, &draft->nodes) + slab_defer(&arena->items, &draft->items);
-    guest_leave(draft->guest);
+    srcu_read_unlock(draft->guest);
     arena_deferred(arena, draft->deferred);
 }

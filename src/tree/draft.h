@@ -49,7 +49,7 @@ struct draft {
     struct node *root;
     uint64_t version;
     size_t size;
-    struct guest guest;
+    struct srcu_reader guest;
     struct slab_list nodes, items; /* to be freed */
     size_t deferred;               /* bytes, for arena_deferred() */
     unsigned backoff;

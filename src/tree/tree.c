@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "rcu/callback.h"
-#include "rcu/os.h"
+#include "base/callback.h"
+#include "base/os.h"
 #include "rcu/read.h"
 #include "tree/coverage.h"
 #include "tree/draft.h"

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/utsname.h>
 
-#include "common/backend.h"
-#include "common/bitmap.h"
+#include "base/backend.h"
+#include "base/bitmap.h"
 
 /* The most that the kernel allows. */
 enum { TABLE_SIZE = 16384 };

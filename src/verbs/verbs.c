@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
-#include "common/backend.h"
+#include "base/backend.h"
 
 _Static_assert((int)PINCACHE_LOCAL_WRITE == (int)IBV_ACCESS_LOCAL_WRITE &&
                    (int)PINCACHE_REMOTE_WRITE == (int)IBV_ACCESS_REMOTE_WRITE &&

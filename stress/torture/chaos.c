@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <sys/time.h>
 
-#include "common/clock.h"
+#include "base/clock.h"
 #include "taps.h"
 
 /* All relaxed: an ordering of ours could hide a race from TSan. */

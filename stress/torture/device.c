@@ -4,8 +4,8 @@
 #include <pincache/uring.h>
 #include <pincache/verbs.h>
 
-#include "../../examples/copy/loopback.h"
 #include "chaos.h"
+#include "tools/copy/loopback.h"
 
 /* Only for moving data. Pins and unpins go on beside it. */
 static pthread_mutex_t transfer_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -2,8 +2,8 @@
 #include <linux/membarrier.h>
 #include <sys/utsname.h>
 
+#include "base/backend.h"
 #include "checks.h"
-#include "common/backend.h"
 #include "tree/reach.h"
 
 /* Below this, a few buffers of an ordinary size already evict each other. */

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cache/environment.h"
 #include "checks.h"
+#include "config/environment.h"
 
 /* In place of the library's: environment_read() calls it for each bad value and each unknown name. */
 void log_line(const char *format, ...)

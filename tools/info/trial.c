@@ -1,8 +1,8 @@
 /* The checks try the library itself, wherever they can, instead of guessing what it would do. */
 #include <sys/mman.h>
 
+#include "base/backend.h"
 #include "checks.h"
-#include "common/backend.h"
 
 static int pin_nothing(void *context, struct pincache_region *region)
 {

@@ -2,7 +2,7 @@
 #ifndef RC_LINK_H
 #define RC_LINK_H
 
-#include "examples/copy/loopback.h"
+#include "tools/copy/loopback.h"
 
 /* A packet is sent inline, so only the receiving side needs registered memory. */
 enum { PACKET_SIZE = 256, INBOX_PACKETS = 64 };

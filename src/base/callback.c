@@ -1,0 +1,22 @@
+#include "base/callback.h"
+
+#include "rcu/read.h"
+
+THREAD_LOCAL const struct callback *callback_innermost;
+
+unsigned callback_depth(void)
+{
+    unsigned depth = 0;
+
+    for (const struct callback *frame = callback_innermost; frame; frame = frame->outer)
+        depth++;
+    return depth;
+}
+
+bool callback_would_deadlock(const void *owner)
+{
+    for (const struct callback *frame = callback_innermost; frame; frame = frame->outer)
+        if (frame->owner == owner)
+            return true;
+    return read_inside();
+}

@@ -1,0 +1,38 @@
+/* Threads, futexes and memory, straight from the kernel. */
+#ifndef BASE_OS_H
+#define BASE_OS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+
+#define HUGE_PAGE ((size_t)2 << 20)
+
+/*
+ * Start a thread with all signals blocked. Returns 0 or a negative errno.
+ *
+ * Waits until it runs, so that what its start maps cannot land in a hole that the host makes afterwards.
+ */
+int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Sleep while *word is @expected, for at most @timeout nanoseconds unless that is 0. May wake early. */
+void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout);
+void os_wake(_Atomic uint32_t *word);
+
+/* Zeroed memory that does not come from malloc, or NULL. A multiple of HUGE_PAGE asks for huge pages. */
+void *os_map(size_t size);
+/* The same for a large table of which little is ever touched: mlockall(MCL_FUTURE) neither fills nor counts it. */
+void *os_reserve(size_t size);
+void os_unmap(void *memory, size_t size);
+
+/* Move a new descriptor of ours up, away from the numbers that programs reuse. Returns its number, changed or not. */
+int os_raise_descriptor(int fd);
+
+/* Set on a thread that has a descriptor table of its own, and so cannot reach the process's descriptors. */
+extern THREAD_LOCAL bool os_private_descriptors;
+
+#endif

@@ -1,0 +1,20 @@
+/* Values as people type them. Case and surrounding blanks do not matter, nor does the locale. */
+#ifndef CONFIG_PARSE_H
+#define CONFIG_PARSE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+bool parse_is_blank(const char *text);
+
+/* Whether @text is @word, which is in lower case. */
+bool parse_is_word(const char *text, const char *word);
+
+/*
+ * "unlimited", which is SIZE_MAX; or a whole number; or a decimal one with K, M, G, T or P, which are powers of 1024,
+ * rounded down. A size may go on with B or iB. False, with the result untouched, for all else and for less than 1.
+ */
+bool parse_size(const char *text, size_t *size);
+bool parse_count(const char *text, size_t *count);
+
+#endif

@@ -1,0 +1,19 @@
+# libFuzzer targets for our parsers. Each stress/fuzz/NAME.c starts from stress/fuzz/seeds/NAME, and keeps its finds in build/fuzz.
+FUZZERS := $(patsubst stress/fuzz/%.c,%,$(wildcard stress/fuzz/*.c))
+FUZZ_RUNS ?= 20000
+PACKAGES_fuzz += $(CLANG_PACKAGES)
+
+.PHONY: fuzz $(FUZZERS:%=fuzz-%)
+fuzz: $(FUZZERS:%=fuzz-%) ## fuzz the parsers under ASan and UBSan (FUZZ_RUNS=20000, SEED=)
+
+$(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/%
+	@mkdir -p $<.corpus
+	@scripts/quietly '$< -runs=$(FUZZ_RUNS) -seed=$(or $(SEED),0) -max_len=512 -timeout=60 -artifact_prefix=$<- $<.corpus stress/fuzz/seeds/$*'
+
+build/fuzz/maps: src/monitor/maps.c
+build/fuzz/settings: src/config/environment.c src/config/parse.c
+
+$(FUZZERS:%=build/fuzz/%): build/fuzz/%: stress/fuzz/%.c $(wildcard stress/fuzz/*.h src/*/*.h) | $(filter setup,$(MAKECMDGOALS))
+	@mkdir -p $(@D)
+	clang $(LANGUAGE) -Isrc $(WARNINGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	    $(filter %.c,$^) -o $@

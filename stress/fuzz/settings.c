@@ -1,0 +1,119 @@
+/* The PINCACHE_* variables: any environment is read without a fault, and sizes agree with a regular expression. */
+#include <errno.h>
+#include <regex.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "config/environment.h"
+#include "config/parse.h"
+#include "fuzz.h"
+
+enum { MAX_VARIABLES = 16, UNTOUCHED = 12345 };
+
+#define BLANKS "[ \t\r\n\v\f]*"
+#define NUMBER "^" BLANKS "([0-9]*)(\\.([0-9]+))?" BLANKS
+
+static unsigned messages;
+
+/* Stands in for the library's, to count the messages and to have ASan look at their arguments. */
+void log_line(const char *format, ...)
+{
+    char line[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    EXPECT(vsnprintf(line, sizeof(line), format, arguments) > 0);
+    va_end(arguments);
+    messages++;
+}
+
+/* Multiply the digits by 1024 to @power on paper, and drop the last @decimals. 0 if that is too large. */
+static size_t scale(char *digits, size_t count, size_t decimals, size_t power)
+{
+    unsigned __int128 carried = 0;
+
+    for (size_t i = count; i--;) {
+        carried += (unsigned __int128)(digits[i] - '0') << 10 * power;
+        digits[i] = (char)('0' + (int)(carried % 10));
+        carried /= 10;
+    }
+    for (size_t i = 0; i < count - decimals && carried <= SIZE_MAX; i++)
+        carried = carried * 10 + (unsigned)(digits[i] - '0');
+    return carried <= SIZE_MAX ? (size_t)carried : 0;
+}
+
+/* What @text means by the manual, or 0. */
+static size_t meaning(const char *text, const regex_t *grammar, const regex_t *unlimited)
+{
+    enum { WHOLE = 1, FRACTION = 3, PREFIX = 5, GROUPS };
+    static const char prefixes[] = " kmgtp";
+    regmatch_t group[GROUPS];
+    char *digits;
+
+    if (regexec(unlimited, text, 0, NULL, 0) == 0)
+        return SIZE_MAX;
+    if (regexec(grammar, text, GROUPS, group, 0))
+        return 0;
+    const int whole = group[WHOLE].rm_eo - group[WHOLE].rm_so, decimals = group[FRACTION].rm_eo - group[FRACTION].rm_so;
+    const size_t power = group[PREFIX].rm_so < 0 ? 0 : strchr(prefixes, text[group[PREFIX].rm_so] | ' ') - prefixes;
+    if (decimals && !power)
+        return 0;
+    EXPECT(asprintf(&digits, "%.*s%.*s", whole, text + group[WHOLE].rm_so, decimals,
+                    decimals ? text + group[FRACTION].rm_so : "") >= 0);
+    const size_t amount = scale(digits, strlen(digits), (size_t)decimals, power);
+    free(digits);
+    return amount;
+}
+
+static void compare(bool (*parse)(const char *text, size_t *amount), const char *text, size_t expected)
+{
+    size_t amount = UNTOUCHED;
+
+    EXPECT(parse(text, &amount) == (expected != 0));
+    EXPECT(amount == (expected ? expected : UNTOUCHED));
+}
+
+static void read_amounts(const char *text)
+{
+    static regex_t size, count, unlimited;
+    static bool compiled;
+
+    if (!compiled) {
+        EXPECT(regcomp(&size, NUMBER "(b|bytes|([kmgtp])(b|ib)?)?" BLANKS "$", REG_EXTENDED | REG_ICASE) == 0);
+        EXPECT(regcomp(&count, NUMBER "(([kmgtp]))?" BLANKS "$", REG_EXTENDED | REG_ICASE) == 0);
+        EXPECT(regcomp(&unlimited, "^" BLANKS "unlimited" BLANKS "$", REG_EXTENDED | REG_ICASE) == 0);
+        compiled = true;
+    }
+    compare(parse_size, text, meaning(text, &size, &unlimited));
+    compare(parse_count, text, meaning(text, &count, &unlimited));
+}
+
+static void read_environment(char **variables)
+{
+    char **const own = environ;
+    struct environment environment;
+
+    messages = 0;
+    environ = variables;
+    const int error = environment_read(&environment);
+    environ = own;
+    EXPECT(error == 0 || (error == -EINVAL && messages));
+    EXPECT(environment.monitor != PINCACHE_MONITOR_HOST && environment.log <= LOG_LEVEL_DEBUG);
+}
+
+/* The input is variables, with a semicolon between them. Each is its own allocation, so that ASan sees an overrun. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *const text = strndup((const char *)data, size), *rest = text, *variables[MAX_VARIABLES + 1] = {0};
+
+    for (size_t i = 0; rest && i < MAX_VARIABLES; i++) {
+        variables[i] = strdup(strsep(&rest, ";"));
+        EXPECT(variables[i]);
+        read_amounts(strchr(variables[i], '=') ? strchr(variables[i], '=') + 1 : variables[i]);
+    }
+    read_environment(variables);
+    for (size_t i = 0; variables[i]; i++)
+        free(variables[i]);
+    free(text);
+    return 0;
+}

@@ -1,0 +1,1 @@
+$(B)/tests/test_uring: private TEST_LIBRARIES += -lpincache-uring -luring
