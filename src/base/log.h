@@ -1,4 +1,8 @@
-/* Messages for people. Each is one write to stderr, as processes may share it, and keeps errno. Not inside malloc. */
+/*
+ * Messages for people, on stderr.
+ *
+ * Each is one write, as processes may share the stream, and keeps errno. None may be printed inside malloc.
+ */
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
 
@@ -6,14 +10,26 @@
 
 enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_WARN, LOG_LEVEL_DEBUG };
 
-/* Print "pincache: ", the message and a newline. */
+/* Print "pincache: MESSAGE [pid 123, rank 4]". The rank is left out if there is none. */
 __attribute__((format(printf, 1, 2))) void log_line(const char *format, ...);
+
+/* Print "pincache: MESSAGE [cache NAME, pid 123, rank 4]", for a message about one cache. NULL is no name. */
+__attribute__((format(printf, 2, 3))) void log_about(const char *name, const char *format, ...);
+
+/* Print "pincache: MESSAGE", for a line that names its process itself. */
+__attribute__((format(printf, 1, 2))) void log_bare(const char *format, ...);
+
+/* The rank that a launcher (Open MPI, PMIx, PMI or Slurm) gave this process, or -1. */
+int log_rank(void);
 
 struct size_text {
     char text[32];
 };
 
-/* Such as "64 MiB": the largest unit in which it is whole. */
+/* Such as "64 MiB", in the largest unit in which it is whole. SIZE_MAX is "unlimited". */
 struct size_text log_size(uint64_t bytes);
+
+/* A plain number, for a limit. SIZE_MAX is "unlimited". */
+struct size_text log_count(uint64_t count);
 
 #endif

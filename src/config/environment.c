@@ -21,15 +21,36 @@ static bool read_max_regions(const char *text, struct environment *environment)
     return parse_count(text, &environment->max_regions);
 }
 
+static bool read_max_device_bytes(const char *text, struct environment *environment)
+{
+    return parse_size(text, &environment->max_device_bytes);
+}
+
+static bool read_max_idle(const char *text, struct environment *environment)
+{
+    return parse_duration(text, &environment->max_idle_ms);
+}
+
+static const char *const monitor_names[] = {
+    [PINCACHE_MONITOR_AUTO] = "auto", [PINCACHE_MONITOR_KERNEL] = "kernel", [PINCACHE_MONITOR_HOST] = "host",
+    [PINCACHE_MONITOR_OFF] = "off",   [PINCACHE_MONITOR_HOOKS] = "hooks",   [PINCACHE_MONITOR_WIDE] = "wide",
+};
+
+const char *environment_monitor_name(enum pincache_monitor monitor)
+{
+    return monitor_names[monitor];
+}
+
+/* Only the program can choose HOST, as it must then call pincache_invalidate(). */
 static bool read_monitor(const char *text, struct environment *environment)
 {
-    if (parse_is_word(text, "kernel"))
-        environment->monitor = PINCACHE_MONITOR_KERNEL;
-    else if (parse_is_word(text, "off"))
-        environment->monitor = PINCACHE_MONITOR_OFF;
-    else
-        return parse_is_word(text, "auto");
-    return true;
+    for (unsigned monitor = 0; monitor < ARRAY_SIZE(monitor_names); monitor++) {
+        if (monitor != PINCACHE_MONITOR_HOST && parse_is_word(text, monitor_names[monitor])) {
+            environment->monitor = monitor;
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool read_log(const char *text, struct environment *environment)
@@ -43,17 +64,21 @@ static bool read_log(const char *text, struct environment *environment)
     return true;
 }
 
+static bool read_check(const char *text, struct environment *environment)
+{
+    return parse_switch(text, &environment->check);
+}
+
 static bool read_stats(const char *text, struct environment *environment)
 {
-    static const char *const no_then_yes[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
+    environment->stats = environment->advice = parse_is_word(text, "advice");
+    return environment->advice || parse_switch(text, &environment->stats);
+}
 
-    for (size_t i = 0; i < ARRAY_SIZE(no_then_yes); i++) {
-        if (parse_is_word(text, no_then_yes[i])) {
-            environment->stats = i % 2;
-            return true;
-        }
-    }
-    return false;
+static bool read_stats_file(const char *text, struct environment *environment)
+{
+    environment->stats_file = text;
+    return true;
 }
 
 static const struct variable {
@@ -62,13 +87,22 @@ static const struct variable {
 } variables[] = {
     {PREFIX "MAX_BYTES", "a size above 0, such as 64M, 1.5G or 67108864, or unlimited", read_max_bytes},
     {PREFIX "MAX_REGIONS", "a number above 0, such as 4096 or 64K, or unlimited", read_max_regions},
-    {PREFIX "MONITOR", "auto, kernel or off", read_monitor},
+    {PREFIX "MAX_DEVICE_BYTES", "a size above 0, such as 64M, 1.5G or 67108864, or unlimited", read_max_device_bytes},
+    {PREFIX "MAX_IDLE", "a time from 1 ms to 49 days with its unit, such as 500ms, 2s or 5 min, or unlimited",
+     read_max_idle},
+    {PREFIX "MONITOR", "auto, kernel, hooks, wide or off", read_monitor},
     {PREFIX "LOG", "off, warn or debug", read_log},
-    {PREFIX "STATS", "1 or 0", read_stats},
+    {PREFIX "CHECK", "1 or 0", read_check},
+    {PREFIX "STATS", "1, 0 or advice", read_stats},
+    {PREFIX "STATS_FILE", "a path", read_stats_file},
 };
 
+/* Names that begin with PINCACHE_RUN_ or PINCACHE_FABRIC_ are read by pincache-run's layers, which check them. */
 static bool is_known(const char *name, size_t length)
 {
+    if (strncmp(name, PREFIX "RUN_", strlen(PREFIX "RUN_")) == 0 ||
+        strncmp(name, PREFIX "FABRIC_", strlen(PREFIX "FABRIC_")) == 0)
+        return true;
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
         if (strlen(variables[i].name) == length && memcmp(variables[i].name, name, length) == 0)
             return true;
@@ -81,9 +115,10 @@ static void warn_of_unknown_names(void)
         const char *const equals = strncmp(*entry, PREFIX, strlen(PREFIX)) ? NULL : strchr(*entry, '=');
 
         if (equals && !parse_is_blank(equals + 1) && !is_known(*entry, (size_t)(equals - *entry)))
-            log_line("%.*s is not a setting, and is ignored; after " PREFIX
-                     " comes MAX_BYTES, MAX_REGIONS, MONITOR, LOG or STATS",
-                     (int)(equals - *entry), *entry);
+            log_line(
+                "%.*s is not a setting, and is ignored; after " PREFIX
+                " comes MAX_BYTES, MAX_REGIONS, MAX_DEVICE_BYTES, MAX_IDLE, MONITOR, LOG, CHECK, STATS or STATS_FILE",
+                (int)(equals - *entry), *entry);
     }
 }
 

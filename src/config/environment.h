@@ -8,13 +8,19 @@
 #include "base/log.h"
 
 struct environment {
-    size_t max_bytes, max_regions; /* 0 if unset */
-    enum pincache_monitor monitor;
+    size_t max_bytes, max_regions, max_device_bytes; /* 0 if unset, SIZE_MAX for unlimited */
+    unsigned max_idle_ms;                            /* 0 if unset, UINT_MAX for unlimited */
+    enum pincache_monitor monitor;                   /* never HOST */
     enum log_level log;
-    bool stats;
+    bool check;
+    bool stats, advice;     /* PINCACHE_STATS=advice sets both */
+    const char *stats_file; /* points into the environment; NULL if unset */
 };
 
 /* Returns 0, or -EINVAL after naming each bad value on stderr. A set-user-ID program has no settings. */
 int environment_read(struct environment *environment);
+
+/* The word for @monitor, as PINCACHE_MONITOR takes it and as statistics show it. */
+const char *environment_monitor_name(enum pincache_monitor monitor);
 
 #endif

@@ -1,7 +1,10 @@
 #include "config/parse.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "base/compiler.h"
 
 #define DIGITS "0123456789"
 
@@ -34,20 +37,60 @@ bool parse_is_word(const char *text, const char *word)
     return ends_as(skip_blanks(text), word);
 }
 
-/* What the unit at @text multiplies by, or 0 if it is none. */
-static size_t unit_of(const char *text, bool bytes)
+bool parse_switch(const char *text, bool *on)
 {
-    static const char prefixes[] = "kmgtp";
+    static const char *const no_then_yes[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
 
-    if (parse_is_blank(text) || (bytes && (ends_as(text, "b") || ends_as(text, "bytes"))))
-        return 1;
-    const char *const prefix = strchr(prefixes, lower(*text++));
-    if (prefix && (parse_is_blank(text) || (bytes && (ends_as(text, "b") || ends_as(text, "ib")))))
-        return (size_t)1 << 10 * (prefix - prefixes + 1);
+    for (size_t i = 0; i < ARRAY_SIZE(no_then_yes); i++) {
+        if (parse_is_word(text, no_then_yes[i])) {
+            *on = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Each of the next three returns what the unit at @text multiplies by, or 0 if it is not a unit of that kind. */
+static size_t unit_of_count(const char *text)
+{
+    static const char *const prefixes[] = {"", "k", "m", "g", "t", "p"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (ends_as(text, prefixes[i]))
+            return (size_t)1 << 10 * i;
     return 0;
 }
 
-static bool parse_amount(const char *text, bool bytes, size_t *result)
+static size_t unit_of_size(const char *text)
+{
+    if (ends_as(text, "b") || ends_as(text, "bytes"))
+        return 1;
+    if (*text && (ends_as(text + 1, "b") || ends_as(text + 1, "ib")))
+        return unit_of_count((const char[]){*text, 0});
+    return unit_of_count(text);
+}
+
+static size_t unit_of_duration(const char *text)
+{
+    static const struct {
+        size_t milliseconds;
+        const char *spellings[5];
+    } units[] = {
+        {1, {"ms", "msec", "msecs", "millisecond", "milliseconds"}},
+        {1000, {"s", "sec", "secs", "second", "seconds"}},
+        {60000, {"m", "min", "mins", "minute", "minutes"}},
+        {3600000, {"h", "hr", "hrs", "hour", "hours"}},
+        {86400000, {"d", "day", "days"}},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(units); i++)
+        for (size_t j = 0; j < ARRAY_SIZE(units[i].spellings) && units[i].spellings[j]; j++)
+            if (ends_as(text, units[i].spellings[j]))
+                return units[i].milliseconds;
+    return 0;
+}
+
+static bool parse_amount(const char *text, size_t (*unit_of)(const char *text), size_t *result)
 {
     if (parse_is_word(text, "unlimited")) {
         *result = SIZE_MAX;
@@ -56,10 +99,10 @@ static bool parse_amount(const char *text, bool bytes, size_t *result)
 
     const char *const whole = skip_blanks(text), *const point = whole + strspn(whole, DIGITS);
     const char *const fraction = point + (*point == '.'), *const end = fraction + strspn(fraction, DIGITS);
-    const size_t unit = unit_of(skip_blanks(end), bytes);
+    const size_t unit = unit_of(skip_blanks(end));
     size_t amount = 0, part = 0;
 
-    /* Without a unit, 1.000 may be one or a thousand. */
+    /* In the smallest unit, 1.000 may be one or a thousand. */
     if (!unit || (*point == '.' && (unit == 1 || fraction == end)))
         return false;
     for (const char *digit = whole; digit < point; digit++)
@@ -75,10 +118,20 @@ static bool parse_amount(const char *text, bool bytes, size_t *result)
 
 bool parse_size(const char *text, size_t *size)
 {
-    return parse_amount(text, true, size);
+    return parse_amount(text, unit_of_size, size);
 }
 
 bool parse_count(const char *text, size_t *count)
 {
-    return parse_amount(text, false, count);
+    return parse_amount(text, unit_of_count, count);
+}
+
+bool parse_duration(const char *text, unsigned *milliseconds)
+{
+    size_t amount = UINT_MAX;
+
+    if (!parse_is_word(text, "unlimited") && (!parse_amount(text, unit_of_duration, &amount) || amount >= UINT_MAX))
+        return false;
+    *milliseconds = (unsigned)amount;
+    return true;
 }

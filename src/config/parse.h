@@ -17,4 +17,11 @@ bool parse_is_word(const char *text, const char *word);
 bool parse_size(const char *text, size_t *size);
 bool parse_count(const char *text, size_t *count);
 
+/* "unlimited", which is UINT_MAX; or a number with ms, s, min, h or d, or their longer spellings. Otherwise as above.
+ */
+bool parse_duration(const char *text, unsigned *milliseconds);
+
+/* 1, yes, on or true; or 0, no, off or false. */
+bool parse_switch(const char *text, bool *on);
+
 #endif

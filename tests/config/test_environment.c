@@ -136,10 +136,13 @@ TEST(test_the_monitor_replaces_auto_and_off_wins_over_any)
 
 TEST(test_stats_are_one_line_at_close)
 {
-    assert_string_equal(
-        run("PINCACHE_STATS", "1").said,
-        "pincache: hits=1 misses=1 uncached=0 merges=0 evictions=0 invalidations=0 pins=1 unpins=1 "
-        "pin_failures=0 unpin_failures=0 regions=0 pinned_bytes=0 hooks=0 monitor=host backend=recorder\n");
+    const char *const released = "pincache: hits=1 misses=1 uncached=0 merges=0 evictions=0 invalidations=0 pins=1 "
+                                 "unpins=1 pin_failures=0 unpin_failures=0 regions=0 pinned_bytes=0 hooks=0 "
+                                 "monitor=host backend=recorder";
+    const char *const line = run("PINCACHE_STATS", "1").said;
+
+    assert_memory_equal(line, released, strlen(released));
+    assert_ptr_equal(strchr(line, '\n'), line + strlen(line) - 1);
     assert_non_null(strstr(run("PINCACHE_STATS", " Yes").said, "hits=1"));
     assert_string_equal(run("PINCACHE_STATS", "0").said, "");
 }

@@ -1,0 +1,45 @@
+/*
+ * Tells the user why a cache does not help: the warning about memory that goes uncached again and again, the lines of
+ * PINCACHE_STATS_FILE, and what PINCACHE_STATS prints at a close or at exit.
+ */
+#ifndef CONFIG_DIAGNOSIS_H
+#define CONFIG_DIAGNOSIS_H
+
+#include <pincache/pincache.h>
+
+#include "config/environment.h"
+
+struct diagnosis;
+
+/* The cache under diagnosis. The strings must last, and any thread may call the functions, until diagnosis_close(). */
+struct diagnosis_subject {
+    struct pincache *cache;
+    const char *name, *backend;
+    struct pincache_stats (*get_stats)(struct pincache *cache);
+    /* Prints the line of statistics. Under PINCACHE_STATS it is called once: at the close, or else at exit. */
+    void (*print_stats)(struct pincache *cache);
+};
+
+/* The last step of opening a cache. Copies both structs. Returns 0 or -ENOMEM. */
+int diagnosis_open(const struct diagnosis_subject *subject, const struct environment *environment,
+                   struct diagnosis **diagnosis);
+
+/* Call after the last unpin, with no lock held, in the process that opened the cache. Blocks. */
+void diagnosis_close(struct diagnosis *diagnosis);
+
+/* Whether diagnosis_note() wants to hear of cached misses. It always wants to hear of uncached uses. */
+static inline bool diagnosis_wants_misses(const struct environment *environment)
+{
+    return environment->stats_file || environment->advice;
+}
+
+/* In place of a reason, for a miss whose region is cached. */
+#define DIAGNOSIS_MISS (-1)
+
+/*
+ * An acquire of [addr, addr + length) spent @nanoseconds in the backend's pin. @reason is an enum
+ * pincache_uncached_reason or DIAGNOSIS_MISS. Call with no lock held, outside read sections. Keeps errno.
+ */
+void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, int reason, uint64_t nanoseconds);
+
+#endif
