@@ -44,6 +44,7 @@ stress-build: $(TORTURE)/torture $(TORTURE)/torture-hooked $(TORTURE_TESTS)
 
 $(B)/obj/torture/%.o: %.c $(B)/flags
 	@mkdir -p $(@D)
+	$(call say,CC)
 	$(COMPILE) $(TORTURE_FLAGS) -c $< -o $@
 
 tidy/stress/taps.c: private OBJECT_FLAGS = -DPINCACHE_TORTURE
@@ -51,6 +52,7 @@ $(call objects,$(STRESS_SOURCES)) $(STRESS_SOURCES:%=tidy/%): private OBJECT_FLA
 
 $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
 	@mkdir -p $(@D)
+	$(call say,LD)
 	$(LINK) $(SHARED) $(filter %.o,$^) $(TORTURE_LIBRARY_LINK) -o $@
 
 TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..' -lcmocka
@@ -59,8 +61,10 @@ $(TORTURE)/torture-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI
 
 $(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c \
     tools/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
+	$(call say,LD)
 	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
 
 $(TORTURE)/test_%: $(B)/obj/stress/schedules/test_%.o $(call objects,stress/schedules/script.c) $(TEST_SUPPORT) \
     $(TORTURE)/libpincache.so.$(ABI)
+	$(call say,LD)
 	$(TORTURE_LINK) -o $@
