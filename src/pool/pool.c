@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/sized.h"
 
 #define RIGHTS (PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC)
@@ -54,6 +55,7 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     if (!made)
         return -ENOMEM;
     memset(made, 0, sizeof(*made));
+    made->fork_id = fork_id();
     made->source = source;
     made->least_segment = segment_size(&source, LEAST_SEGMENT, stats.max_bytes);
     made->most_segment = segment_size(&source, MOST_SEGMENT, stats.max_bytes);
@@ -63,12 +65,12 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     return 0;
 }
 
-/* Before any lock, which the child of a fork may find held for ever. pincache_fd() is the cheapest way to ask. */
+/* Before any lock, which the child of a fork may find held for ever. */
 static int check(const struct pincache_pool *pool)
 {
     if (!pool)
         return -EINVAL;
-    return pincache_fd(pool->source.cache) == -ECHILD ? -ECHILD : 0;
+    return pool->fork_id == fork_id() ? 0 : -ECHILD;
 }
 
 /* One that outgrows a segment is whole pages, and leaves no tail to share. One that can never fit stays as it is. */

@@ -10,6 +10,7 @@
 #include "pool/shards.h"
 
 struct pincache_pool {
+    uint32_t fork_id; /* of the process that made it */
     struct source source;
     size_t least_segment, most_segment; /* the range of an ordinary segment's size */
     struct shards shards;
