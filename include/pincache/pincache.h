@@ -15,6 +15,7 @@
 #ifndef PINCACHE_PINCACHE_H
 #define PINCACHE_PINCACHE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -199,6 +200,13 @@ struct pincache_keyed {
 
 /** The version of the library that is loaded, in the form of PINCACHE_VERSION_STRING. Safe anywhere. */
 const char *pincache_version(void);
+
+/**
+ * Whether this thread is inside a callback of any cache or tree.
+ *
+ * A layer that caches registrations can ask, and pass on untouched what a cache above it is pinning.
+ */
+bool pincache_in_callback(void);
 
 /**
  * Make a cache. Reads the PINCACHE_* environment variables, and names a bad one on stderr.

@@ -1,8 +1,15 @@
 #include "base/callback.h"
 
+#include <pincache/pincache.h>
+
 #include "rcu/read.h"
 
 THREAD_LOCAL const struct callback *callback_innermost;
+
+bool pincache_in_callback(void)
+{
+    return callback_inside_any();
+}
 
 unsigned callback_depth(void)
 {
