@@ -1,29 +1,111 @@
-/* What the sanitizers cannot see for themselves. Without them, all of it compiles to nothing. */
+/*
+ * What the sanitizers cannot see for themselves.
+ *
+ * A program that is built with a sanitizer runs on the ordinary library, so these calls find the sanitizer's runtime
+ * through weak symbols. Without it each costs a load and a branch. A hot path avoids even that by asking
+ * tsan_present() once, and sending such a process down its slow path.
+ */
 #ifndef BASE_SANITIZER_H
 #define BASE_SANITIZER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/compiler.h"
 
 #ifndef __has_feature
 #define __has_feature(feature) 0
 #endif
 
+/* Whether the library itself is instrumented. */
 #if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
-#include <sanitizer/tsan_interface.h>
-#define TSAN_RELEASE(token) __tsan_release(token)
-#define TSAN_ACQUIRE(token) __tsan_acquire(token)
+#define TSAN_BUILD true
 #else
-#define TSAN_RELEASE(token) ((void)(token))
-#define TSAN_ACQUIRE(token) ((void)(token))
+#define TSAN_BUILD false
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#define ASAN_BUILD true
+#else
+#define ASAN_BUILD false
 #endif
 
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
-#include <sanitizer/asan_interface.h>
-#define ASAN_ENABLED 1
-#define ASAN_POISON(memory, size) __asan_poison_memory_region(memory, size)
-#define ASAN_UNPOISON(memory, size) __asan_unpoison_memory_region(memory, size)
-#else
-#define ASAN_ENABLED 0
-#define ASAN_POISON(memory, size) ((void)(memory), (void)(size))
-#define ASAN_UNPOISON(memory, size) ((void)(memory), (void)(size))
-#endif
+#define RUNTIME_SYMBOL(name) __asm__(name) __attribute__((weak, visibility("default")))
+void runtime_tsan_release(void *token) RUNTIME_SYMBOL("__tsan_release");
+void runtime_tsan_acquire(void *token) RUNTIME_SYMBOL("__tsan_acquire");
+void runtime_tsan_ignore_begin(const char *file, int line) RUNTIME_SYMBOL("AnnotateIgnoreWritesBegin");
+void runtime_tsan_ignore_end(const char *file, int line) RUNTIME_SYMBOL("AnnotateIgnoreWritesEnd");
+void runtime_asan_poison(const volatile void *memory, size_t size) RUNTIME_SYMBOL("__asan_poison_memory_region");
+void runtime_asan_unpoison(const volatile void *memory, size_t size) RUNTIME_SYMBOL("__asan_unpoison_memory_region");
+
+/*
+ * Whether TSan runs in this process and cannot see the library's atomics. False in the instrumented build, where an
+ * annotation could only hide a memory order that is too weak.
+ */
+static inline bool tsan_present(void)
+{
+    return !TSAN_BUILD && unlikely(runtime_tsan_release != NULL);
+}
+
+/* Call just before an atomic operation that releases. @token is any mapped address of ours; it is not accessed. */
+static inline void tsan_release(void *token)
+{
+    if (tsan_present())
+        runtime_tsan_release(token);
+}
+
+/* Call just after an atomic operation that acquires. What preceded each tsan_release(@token) then happened before. */
+static inline void tsan_acquire(void *token)
+{
+    if (tsan_present())
+        runtime_tsan_acquire(token);
+}
+
+/* The same pair for an ordering that no build shows to TSan, as it comes from liburcu or the kernel. */
+static inline void tsan_release_external(void *token)
+{
+    if (unlikely(runtime_tsan_release != NULL))
+        runtime_tsan_release(token);
+}
+
+static inline void tsan_acquire_external(void *token)
+{
+    if (unlikely(runtime_tsan_acquire != NULL))
+        runtime_tsan_acquire(token);
+}
+
+/*
+ * Bracket code that hands the library's own shared memory to libc. TSan intercepts memcpy, memset, mmap and the like,
+ * and would check them without knowing what orders them. Brackets nest, and must hold no call of the program's code.
+ */
+static inline void tsan_ignore_begin(void)
+{
+    if (tsan_present())
+        runtime_tsan_ignore_begin("", 0);
+}
+
+static inline void tsan_ignore_end(void)
+{
+    if (tsan_present())
+        runtime_tsan_ignore_end("", 0);
+}
+
+/* Whether ASan runs in this process, in either build. */
+static inline bool asan_present(void)
+{
+    return unlikely(runtime_asan_poison != NULL);
+}
+
+/* Have ASan report any access to these bytes, until they are unpoisoned. Unpoison them before they are unmapped. */
+static inline void asan_poison(const void *memory, size_t size)
+{
+    if (asan_present())
+        runtime_asan_poison(memory, size);
+}
+
+static inline void asan_unpoison(const void *memory, size_t size)
+{
+    if (asan_present())
+        runtime_asan_unpoison(memory, size);
+}
 
 #endif

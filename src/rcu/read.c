@@ -1,8 +1,8 @@
 /*
- * Ordinary readers use liburcu's bp flavour, because the host's threads are not ours to register.
+ * Read sections use liburcu's bp flavour, because the host's threads are not ours to register.
  *
  * After a fork, liburcu's locks and list of readers are those of threads that no longer exist, and its fork handlers
- * deadlock if the host installs them too. So a child never enters liburcu: all its readers are guests.
+ * deadlock if the host installs them too. So a child never enters liburcu: all its sections are SRCU sections.
  */
 #include "rcu/read.h"
 
@@ -13,47 +13,29 @@
 #include "base/fork.h"
 #include "base/sanitizer.h"
 
-/* Guests spread over a few gates, so that threads that free memory at once rarely share a line. */
-enum { GATE_BITS = 3 };
-
-struct readers {
-    bool use_liburcu; /* set at load, so false in a child */
-    struct {
-        _Alignas(CACHE_LINE) struct two_phase gate;
-    } guests[1 << GATE_BITS];
-};
-
-FORK_WIPED(struct readers, readers);
+FORK_WIPED(bool, use_liburcu); /* set at load, so false in a child */
 
 static THREAD_LOCAL struct {
     unsigned depth;
-    uint32_t guest_in; /* the fork_id() of the process in which the open section became a guest, else 0 */
-    struct srcu_reader guest;
+    uint32_t srcu_process; /* the fork_id() of the process in which @srcu was opened, or 0 if it is not open */
+    struct srcu_reader srcu;
 } self;
 
 /* TSan does not see into liburcu. Every section's end is released here, and acquired after a grace period. */
 static char grace_token;
 
-__attribute__((constructor(102))) static void trust_liburcu(void)
+__attribute__((constructor(102))) static void enable_liburcu(void)
 {
-    readers->use_liburcu = true;
-}
-
-struct srcu_reader srcu_read_lock(void)
-{
-    const uint64_t hash = (uintptr_t)&self * UINT64_C(0x9e3779b97f4a7c15);
-    struct two_phase *const gate = &readers->guests[hash >> (64 - GATE_BITS)].gate;
-
-    return (struct srcu_reader){gate, two_phase_enter(gate)};
+    *use_liburcu = true;
 }
 
 void read_enter(void)
 {
-    if (likely(readers->use_liburcu)) {
+    if (likely(*use_liburcu)) {
         urcu_bp_read_lock();
-    } else if (self.guest_in != fork_id()) {
-        self.guest = srcu_read_lock();
-        self.guest_in = fork_id();
+    } else if (self.srcu_process != fork_id()) {
+        self.srcu = srcu_read_lock();
+        self.srcu_process = fork_id();
     }
     self.depth++;
 }
@@ -61,13 +43,13 @@ void read_enter(void)
 void read_leave(void)
 {
     self.depth--;
-    if (likely(readers->use_liburcu)) {
-        TSAN_RELEASE(&grace_token);
+    tsan_release_external(&grace_token);
+    if (likely(*use_liburcu)) {
         urcu_bp_read_unlock();
     } else if (self.depth == 0) {
-        if (self.guest_in == fork_id())
-            srcu_read_unlock(self.guest);
-        self.guest_in = 0;
+        if (self.srcu_process == fork_id())
+            srcu_read_unlock(self.srcu);
+        self.srcu_process = 0;
     }
 }
 
@@ -76,18 +58,11 @@ bool read_inside(void)
     return self.depth != 0;
 }
 
-void srcu_synchronize(void)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(readers->guests); i++)
-        two_phase_wait(&readers->guests[i].gate);
-}
-
 void read_synchronize(void)
 {
-    /* Guests first. If this thread has preempted a writer, waiting for it here is far shorter than liburcu's 10 ms. */
+    /* SRCU first. If this thread has preempted a writer, waiting for it here is far shorter than liburcu's 10 ms. */
     srcu_synchronize();
-    if (readers->use_liburcu) {
+    if (*use_liburcu)
         urcu_bp_synchronize_rcu();
-        TSAN_ACQUIRE(&grace_token);
-    }
+    tsan_acquire_external(&grace_token);
 }

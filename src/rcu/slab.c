@@ -1,30 +1,85 @@
+/*
+ * A slab is a list of chunks, and a chunk is a header page followed by pages of objects. A page is vacant, and then
+ * costs no memory, until the free list runs dry and takes all its objects. slab_trim() makes pages vacant again.
+ */
 #include "rcu/slab.h"
 
 #include <errno.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/os.h"
 #include "base/sanitizer.h"
+#include "rcu/srcu.h"
 
-/* The first chunk has small pages, so that a small slab costs only what it touches. Later ones are huge pages. */
-#define FIRST_CHUNK ((size_t)1 << 20)
+/* Each chunk is twice the last, until they are huge pages. */
+#define FIRST_CHUNK ((size_t)256 << 10)
+#define MOST_PAGES (HUGE_PAGE / 4096)
 
 struct slab_chunk {
-    _Alignas(CACHE_LINE) struct slab_chunk *older;
-    size_t size;
-    _Atomic size_t used; /* bytes from the chunk's start; may pass size */
+    struct slab_chunk *older;
+    size_t pages;
+    _Atomic uint64_t vacant[MOST_PAGES / 64]; /* a bit for each page */
+    bool unused[MOST_PAGES];                  /* for slab_trim(): it holds all the page's objects */
 };
+
+/* The start of a page that is not vacant. The objects follow. */
+struct slab_page {
+    _Alignas(CACHE_LINE) struct slab_chunk *chunk;
+    size_t free; /* for slab_trim(), and otherwise 0: how many of the page's objects it holds */
+};
+
+static size_t page_size;
+
+__attribute__((constructor(101))) static void learn_page_size(void)
+{
+    page_size = (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static struct slab_page *page_at(struct slab_chunk *chunk, size_t index)
+{
+    return (struct slab_page *)((char *)chunk + index * page_size);
+}
+
+static struct slab_page *page_of(const struct slab_link *object)
+{
+    return (struct slab_page *)((uintptr_t)object & -page_size);
+}
+
+static struct slab_link *next_of(const struct slab_link *object)
+{
+    return atomic_load_explicit(&object->next, memory_order_relaxed);
+}
+
+static void mark_vacant(struct slab_chunk *chunk, size_t first, size_t end)
+{
+    /* Pairs with take_vacant_page(). */
+    for (size_t i = first; i < end; i++)
+        atomic_fetch_or_explicit(&chunk->vacant[i / 64], UINT64_C(1) << i % 64, memory_order_release);
+}
 
 static struct slab_chunk *chunk_map(struct slab_chunk *older)
 {
-    const size_t size = older ? HUGE_PAGE : FIRST_CHUNK;
-    struct slab_chunk *const chunk = os_map(size);
+    const size_t size = older ? MIN(2 * older->pages * page_size, HUGE_PAGE) : FIRST_CHUNK;
 
+    /* TSan takes a new mapping for a write, which would race with the program's reads of an object in it. */
+    tsan_ignore_begin();
+    struct slab_chunk *const chunk = size == HUGE_PAGE ? os_map(size) : os_reserve(size);
+    tsan_ignore_end();
     if (chunk) {
         chunk->older = older;
-        chunk->size = size;
-        atomic_store_explicit(&chunk->used, sizeof(*chunk), memory_order_relaxed);
+        chunk->pages = size / page_size;
+        mark_vacant(chunk, 1, chunk->pages);
     }
     return chunk;
+}
+
+static void chunk_unmap(struct slab_chunk *chunk)
+{
+    if (ASAN_BUILD)
+        asan_unpoison(chunk, chunk->pages * page_size);
+    os_unmap(chunk, chunk->pages * page_size);
 }
 
 int slab_init(struct slab *slab, const struct slab_type *type)
@@ -33,38 +88,85 @@ int slab_init(struct slab *slab, const struct slab_type *type)
 
     slab->type = *type;
     atomic_store_explicit(&slab->chunks, chunk, memory_order_relaxed);
+    atomic_store_explicit(&slab->vacant, chunk, memory_order_relaxed);
     return chunk ? 0 : -ENOMEM;
 }
 
 void slab_destroy(struct slab *slab)
 {
-    struct slab_chunk *chunk = atomic_load_explicit(&slab->chunks, memory_order_relaxed);
-
-    while (chunk) {
-        struct slab_chunk *const older = chunk->older;
-
-        ASAN_UNPOISON(chunk, chunk->size);
-        os_unmap(chunk, chunk->size);
-        chunk = older;
+    for (struct slab_chunk *older, *chunk = atomic_load_explicit(&slab->chunks, memory_order_relaxed); chunk;
+         chunk = older) {
+        older = chunk->older;
+        chunk_unmap(chunk);
     }
 }
 
-static NOINLINE void *carve(struct slab *slab)
+/* Take a vacant page of @chunk, or return NULL if it has none. */
+static struct slab_page *take_vacant_page(struct slab_chunk *chunk)
 {
-    for (;;) {
-        /* Pairs with the exchange below, which publishes a chunk's header. */
-        struct slab_chunk *chunk = atomic_load_explicit(&slab->chunks, memory_order_acquire);
-        const size_t offset = atomic_fetch_add_explicit(&chunk->used, slab->type.size, memory_order_relaxed);
+    for (size_t word = 0; word < ARRAY_SIZE(chunk->vacant); word++) {
+        uint64_t bits = atomic_load_explicit(&chunk->vacant[word], memory_order_relaxed);
 
-        if (offset + slab->type.size <= chunk->size)
-            return (char *)chunk + offset;
-        struct slab_chunk *const fresh = chunk_map(chunk);
-        if (!fresh)
-            return NULL;
-        if (!atomic_compare_exchange_strong_explicit(&slab->chunks, &chunk, fresh, memory_order_release,
-                                                     memory_order_relaxed))
-            os_unmap(fresh, fresh->size);
+        while (bits) {
+            /* Pairs with mark_vacant(): the kernel has dropped the page by now. */
+            if (atomic_compare_exchange_weak_explicit(&chunk->vacant[word], &bits, bits & (bits - 1),
+                                                      memory_order_acquire, memory_order_relaxed)) {
+                struct slab_page *const page = page_at(chunk, 64 * word + (size_t)__builtin_ctzll(bits));
+
+                *page = (struct slab_page){.chunk = chunk};
+                return page;
+            }
+        }
     }
+    return NULL;
+}
+
+/* Take a vacant page, from a new chunk if there is no other. NULL if memory ran out. */
+static struct slab_page *take_page(struct slab *slab)
+{
+    /* These loads pair with the stores to the same two pointers below, which publish a chunk's header. */
+    struct slab_chunk *newest = atomic_load_explicit(&slab->chunks, memory_order_acquire);
+    struct slab_chunk *chunk = atomic_load_explicit(&slab->vacant, memory_order_acquire);
+
+    for (bool searched_all = chunk == newest;; chunk = newest) {
+        for (; chunk; chunk = chunk->older) {
+            struct slab_page *const page = take_vacant_page(chunk);
+
+            if (page) {
+                atomic_store_explicit(&slab->vacant, chunk, memory_order_release);
+                return page;
+            }
+        }
+        if (searched_all) {
+            struct slab_chunk *const fresh = chunk_map(newest);
+
+            if (!fresh)
+                return NULL;
+            if (atomic_compare_exchange_strong_explicit(&slab->chunks, &newest, fresh, memory_order_acq_rel,
+                                                        memory_order_acquire))
+                newest = fresh;
+            else
+                chunk_unmap(fresh);
+        }
+        searched_all = true;
+    }
+}
+
+/* Return the first object of a vacant page, and put the others on the free list. */
+static NOINLINE void *refill(struct slab *slab)
+{
+    struct slab_page *const page = take_page(slab);
+    struct slab_list rest = {0};
+
+    if (!page)
+        return NULL;
+    char *const objects = (char *)(page + 1);
+    for (size_t i = (page_size - sizeof(*page)) / slab->type.size - 1; i > 0; i--)
+        slab_list_add(&rest, (struct slab_link *)(objects + i * slab->type.size));
+    slab_free(slab, &rest);
+    if (ASAN_BUILD)
+        asan_unpoison(objects, slab->type.size);
+    return objects;
 }
 
 void *slab_alloc(struct slab *slab)
@@ -72,23 +174,24 @@ void *slab_alloc(struct slab *slab)
     if (OUT_OF_MEMORY())
         return NULL;
 
-    /* Pairs with slab_free(): the object's link is set, and its readers are gone. seq_cst for guests (see read.h). */
+    /* Pairs with slab_free(): the object's link is set, and its readers are gone. seq_cst, as srcu.h demands. */
     struct slab_link *object = atomic_load_explicit(&slab->free, memory_order_seq_cst);
 
     while (object) {
-        struct slab_link *const next = atomic_load_explicit(&object->next, memory_order_relaxed);
+        struct slab_link *const next = next_of(object);
 
         WEAK_POINT("slab-pop");
         if (atomic_compare_exchange_weak_explicit(&slab->free, &object, next, memory_order_seq_cst,
                                                   memory_order_seq_cst)) {
-            /* It has sat out a grace period, so it is cold. */
+            /* The next object has sat out a grace period, so it is not in the CPU's cache. */
             for (size_t offset = 0; next && offset < slab->type.size; offset += CACHE_LINE)
                 __builtin_prefetch((const char *)next + offset, 1);
-            ASAN_UNPOISON(object, slab->type.size);
+            if (ASAN_BUILD)
+                asan_unpoison(object, slab->type.size);
             return object;
         }
     }
-    return carve(slab);
+    return refill(slab);
 }
 
 static struct slab_tail *tail_of(const struct slab *slab, struct slab_link *object)
@@ -101,7 +204,7 @@ size_t slab_defer(struct slab *slab, const struct slab_list *list)
     if (!list->count)
         return 0;
 
-    /* Pairs with itself and with slab_take_limbo(). The read section keeps the head from being reused. */
+    /* Pairs with itself and with slab_take_limbo(). The SRCU section keeps the head from being reused. */
     struct slab_link *head = atomic_load_explicit(&slab->limbo, memory_order_seq_cst);
     do {
         atomic_store_explicit(&list->last->next, head, memory_order_relaxed);
@@ -123,34 +226,105 @@ void slab_free(struct slab *slab, const struct slab_list *list)
 {
     if (!list->first)
         return;
-    if (ASAN_ENABLED && !slab->type.type_stable)
-        for (struct slab_link *each = list->first; each; each = atomic_load_explicit(&each->next, memory_order_relaxed))
-            ASAN_POISON(each + 1, slab->type.size - sizeof(*each));
+    if (ASAN_BUILD && !slab->type.type_stable)
+        for (const struct slab_link *each = list->first; each; each = next_of(each))
+            asan_poison(each + 1, slab->type.size - sizeof(*each));
 
     struct slab_link *head = atomic_load_explicit(&slab->free, memory_order_relaxed);
     do {
         atomic_store_explicit(&list->last->next, head, memory_order_relaxed);
-        /* Pairs with slab_alloc(). */
+        /* Pairs with slab_alloc() and slab_trim(). */
     } while (!atomic_compare_exchange_weak_explicit(&slab->free, &head, list->first, memory_order_release,
                                                     memory_order_relaxed));
 }
 
+/* Mark each page that has all its objects in @objects as unused. Returns the objects of the other pages. */
+static struct slab_list sift(const struct slab *slab, struct slab_link *objects)
+{
+    const size_t in_a_page = (page_size - sizeof(struct slab_page)) / slab->type.size;
+    struct slab_list kept = {0};
+
+    for (const struct slab_link *object = objects; object; object = next_of(object))
+        page_of(object)->free += !slab->type.may_zero || slab->type.may_zero(object);
+    for (struct slab_link *next, *object = objects; object; object = next) {
+        struct slab_page *const page = page_of(object);
+
+        next = next_of(object);
+        if (page->free == in_a_page) {
+            page->chunk->unused[((uintptr_t)page - (uintptr_t)page->chunk) / page_size] = true;
+        } else {
+            page->free = 0;
+            slab_list_add(&kept, object);
+        }
+    }
+    return kept;
+}
+
+/* Give each run of unused pages to the kernel. Where mlock forbids that, they are only made vacant. */
+static void drop_unused_pages(struct slab_chunk *chunk)
+{
+    for (size_t first = 1, end; first < chunk->pages; first = end + 1) {
+        for (end = first; end < chunk->pages && chunk->unused[end]; end++)
+            chunk->unused[end] = false;
+        if (end == first)
+            continue;
+        /* Otherwise khugepaged would fill the holes again. */
+        madvise(chunk, chunk->pages * page_size, MADV_NOHUGEPAGE);
+        madvise(page_at(chunk, first), (end - first) * page_size, MADV_DONTNEED);
+        mark_vacant(chunk, first, end);
+    }
+}
+
+void slab_trim(struct slab *slab)
+{
+    /* Pairs with the store below. One thread at a time uses the pages' counts; a second has nothing to add. */
+    if (atomic_exchange_explicit(&slab->trimming, true, memory_order_acquire))
+        return;
+
+    /* Pairs with slab_free(). A thread in slab_alloc() may have seen the old head, so wait before it can come back. */
+    struct slab_link *const objects = atomic_exchange_explicit(&slab->free, NULL, memory_order_seq_cst);
+    srcu_synchronize();
+    const struct slab_list kept = sift(slab, objects);
+    slab_free(slab, &kept);
+
+    /* Pairs with take_page(). */
+    for (struct slab_chunk *chunk = atomic_load_explicit(&slab->chunks, memory_order_acquire); chunk;
+         chunk = chunk->older)
+        drop_unused_pages(chunk);
+    atomic_store_explicit(&slab->trimming, false, memory_order_release);
+}
+
 struct slab_cursor slab_walk(struct slab *slab)
 {
-    /* Pairs with the exchange in carve(). */
-    return (struct slab_cursor){atomic_load_explicit(&slab->chunks, memory_order_acquire), sizeof(struct slab_chunk),
+    /* Pairs with take_page(). The cursor starts at the end of the header page. */
+    return (struct slab_cursor){atomic_load_explicit(&slab->chunks, memory_order_acquire), 0, page_size,
                                 slab->type.size};
+}
+
+/* Move to the start of the next page that is not vacant, or return false if there is none. */
+static bool turn_page(struct slab_cursor *cursor)
+{
+    for (; cursor->chunk; cursor->chunk = cursor->chunk->older, cursor->page = 0) {
+        while (++cursor->page < cursor->chunk->pages) {
+            const size_t bit = cursor->page % 64;
+            const uint64_t used =
+                ~atomic_load_explicit(&cursor->chunk->vacant[cursor->page / 64], memory_order_relaxed) >> bit;
+
+            if (used & 1) {
+                cursor->offset = sizeof(struct slab_page);
+                return true;
+            }
+            if (!used)
+                cursor->page += 63 - bit;
+        }
+    }
+    return false;
 }
 
 void *slab_next(struct slab_cursor *cursor)
 {
-    for (; cursor->chunk; cursor->chunk = cursor->chunk->older, cursor->offset = sizeof(struct slab_chunk)) {
-        const size_t end = cursor->offset + cursor->step;
-
-        if (end <= cursor->chunk->size && end <= atomic_load_explicit(&cursor->chunk->used, memory_order_relaxed)) {
-            cursor->offset = end;
-            return (char *)cursor->chunk + end - cursor->step;
-        }
-    }
-    return NULL;
+    if (cursor->offset + cursor->step > page_size && !turn_page(cursor))
+        return NULL;
+    cursor->offset += cursor->step;
+    return (char *)page_at(cursor->chunk, cursor->page) + cursor->offset - cursor->step;
 }

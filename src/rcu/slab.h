@@ -1,13 +1,12 @@
 /*
  * Slabs: objects of one size, from mmap, with no lock.
  *
- * An object returns to the free list only after a grace period, and is taken from it only inside a read section. So an
- * allocator that has seen an object at the head cannot see it there again, and the list has no ABA problem.
- *
- * Deferred objects are linked as a free list already, and the first knows the last. The collector thus frees any number
- * in one step, and never pulls them into its own core's cache, from which the next writer would have to fetch them.
- *
- * Memory stays mapped until the slab is destroyed, and a new object is all zeros the first time.
+ * - An object returns to the free list only after a grace period, and is taken from it only inside an SRCU section. So
+ *   a thread that has seen an object at the head cannot see it there again, and the list has no ABA problem.
+ * - Deferred objects are linked as a free list already, and the first knows the last. The collector thus frees any
+ *   number in one step, and never pulls them into its own core's cache, from which a writer would have to fetch them.
+ * - Memory stays mapped until the slab is destroyed. So objects are type-stable, as with SLAB_TYPESAFE_BY_RCU, except
+ *   that slab_trim() may turn free ones to zeros. An object is all zeros, but for its link, until it is first used.
  */
 #ifndef RCU_SLAB_H
 #define RCU_SLAB_H
@@ -24,24 +23,27 @@ struct slab_link {
     _Atomic(void *) next;
 };
 
-/* Somewhere in every object, where readers do not look: in the first of a deferred list, its last. */
+/* Somewhere in every object, where readers do not look. The first object of a deferred list names the last here. */
 struct slab_tail {
     struct slab_link *last;
 };
 
 struct slab_type {
-    size_t size;
+    size_t size; /* an object is aligned to the greatest power of two that divides this, up to a cache line */
     size_t tail_offset;
-    bool type_stable; /* free objects may still be read */
+    bool type_stable;                     /* free objects may still be read, so ASan must not be told of them */
+    bool (*may_zero)(const void *object); /* if set: whether slab_trim() may take this free object's page */
 };
 
 struct slab_chunk;
 
 struct slab {
     _Alignas(CACHE_LINE) struct slab_type type;
-    _Atomic(struct slab_chunk *) chunks; /* newest first */
     _Atomic(struct slab_link *) free;
-    _Atomic(struct slab_link *) limbo; /* deferred objects whose grace period has not begun */
+    _Atomic(struct slab_link *) limbo;   /* deferred objects whose grace period has not begun */
+    _Atomic(struct slab_chunk *) chunks; /* newest first */
+    _Atomic(struct slab_chunk *) vacant; /* where the search for a vacant page starts */
+    _Atomic bool trimming;
 };
 
 /* Objects on their way to slab_defer(). Starts as zeros. */
@@ -58,29 +60,34 @@ static inline void slab_list_add(struct slab_list *list, struct slab_link *objec
         list->last = object;
 }
 
-/* @slab must be zeroed. Returns 0 or -ENOMEM. */
-int slab_init(struct slab *slab, const struct slab_type *type);
-
-/* Unmap every object. A slab that is still all zeros is fine. */
-void slab_destroy(struct slab *slab);
-
-/* Inside a read section. NULL if memory ran out. */
+/* Inside an SRCU section. NULL if memory ran out. */
 void *slab_alloc(struct slab *slab);
 
-/* Free @list after a grace period. Inside a read section. Returns its size in bytes, to be told to the arena. */
+/* Free @list after a grace period. Inside an SRCU section. Returns its size in bytes, for deferred_account(). */
 size_t slab_defer(struct slab *slab, const struct slab_list *list);
+
+/* Give the pages that hold only free objects back to the kernel. Waits for the SRCU readers, so not inside one. */
+void slab_trim(struct slab *slab);
+
+/* Visits every object that is allocated, and some free ones. For type-stable slabs; it needs no read section. */
+struct slab_cursor {
+    struct slab_chunk *chunk;
+    size_t page, offset, step;
+};
+
+struct slab_cursor slab_walk(struct slab *slab);
+
+/* The next object, or NULL at the end. */
+void *slab_next(struct slab_cursor *cursor);
+
+/* The rest is for deferred.c. @slab must be zeroed. Returns 0 or -ENOMEM. */
+int slab_init(struct slab *slab, const struct slab_type *type);
+
+/* Unmap every object. */
+void slab_destroy(struct slab *slab);
 
 /* The collector's two steps, with a grace period between them. */
 struct slab_list slab_take_limbo(struct slab *slab);
 void slab_free(struct slab *slab, const struct slab_list *list);
-
-/* Visits every object that was ever allocated, free ones too. For type-stable slabs. */
-struct slab_cursor {
-    struct slab_chunk *chunk;
-    size_t offset, step;
-};
-
-struct slab_cursor slab_walk(struct slab *slab);
-void *slab_next(struct slab_cursor *cursor);
 
 #endif

@@ -3,13 +3,15 @@
 #include <ck_backoff.h>
 #include <string.h>
 
+#include "base/sanitizer.h"
+
 /* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level. */
 #define EDIT_NODES(levels) (3 * ((levels) + 1))
 _Static_assert(2 * EDIT_NODES(TREE_LEVELS) <= DRAFT_NODES, "two edits must always fit");
 
 enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };
 
-int tree_init(struct tree *tree, bool measured, const struct slab_type *items)
+int(tree_init)(struct tree *tree, struct deferred *deferred, bool measured)
 {
     const struct slab_type nodes = {
         .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),
@@ -17,7 +19,8 @@ int tree_init(struct tree *tree, bool measured, const struct slab_type *items)
     };
 
     tree->measured = measured;
-    return arena_init(&tree->arena, &nodes, items);
+    tree->deferred = deferred;
+    return deferred_add_slab(deferred, &tree->nodes, &nodes);
 }
 
 void draft_open(struct draft *draft, struct tree *tree)
@@ -26,8 +29,9 @@ void draft_open(struct draft *draft, struct tree *tree)
     draft->deferred = 0;
     draft->backoff = BACKOFF_MIN;
     draft->owned = 0;
-    draft->nodes = draft->items = (struct slab_list){0};
-    draft->guest = srcu_read_lock();
+    draft->nodes = draft->objects = (struct slab_list){0};
+    draft->reader = srcu_read_lock();
+    tsan_ignore_begin();
 }
 
 void draft_restart(struct draft *draft)
@@ -36,7 +40,7 @@ void draft_restart(struct draft *draft)
 
     draft->base = draft->root = root;
     draft->version = root ? root->version + 1 : 1;
-    draft->size = root ? root->size : 0;
+    draft->size = tree_size(root);
     draft->used = draft->dropped = 0;
     draft->path_holds = false;
 }
@@ -51,7 +55,7 @@ bool draft_has_room(const struct draft *draft)
 static inline struct node *own_node(struct draft *draft)
 {
     if (draft->used == draft->owned) {
-        struct node *const fresh = slab_alloc(&draft->tree->arena.nodes);
+        struct node *const fresh = slab_alloc(&draft->tree->nodes);
 
         if (!fresh)
             return NULL;
@@ -85,7 +89,7 @@ struct node *draft_writable(struct draft *draft, struct node *node)
         return NULL;
     copy->height = node->height;
     copy->count = node->count;
-    memcpy(copy->bound, node->bound, draft->tree->arena.nodes.type.size - offsetof(struct node, bound));
+    memcpy(copy->bound, node->bound, draft->tree->nodes.type.size - offsetof(struct node, bound));
     draft_drop(draft, node);
     return copy;
 }
@@ -121,11 +125,12 @@ bool draft_commit(struct draft *draft)
 
 void draft_close(struct draft *draft)
 {
-    struct arena *const arena = &draft->tree->arena;
-
     for (unsigned i = 0; i < draft->owned; i++)
         slab_list_add(&draft->nodes, &draft->own[i]->link);
-    draft->deferred += slab_defer(&arena->nodes, &draft->nodes) + slab_defer(&arena->items, &draft->items);
-    srcu_read_unlock(draft->guest);
-    arena_deferred(arena, draft->deferred);
+    draft->deferred += slab_defer(&draft->tree->nodes, &draft->nodes);
+    if (draft->objects.count)
+        draft->deferred += slab_defer(draft->object_slab, &draft->objects);
+    tsan_ignore_end();
+    srcu_read_unlock(draft->reader);
+    deferred_account(draft->tree->deferred, draft->deferred);
 }

@@ -1,5 +1,5 @@
 /*
- * Changing a tree: copy the paths, edit the copies, and swap the root.
+ * A draft is a copy-on-write transaction on a tree: it copies the paths, edits the copies, and swaps the root.
  *
  *     draft_open(&draft, tree);
  *     do {
@@ -8,30 +8,42 @@
  *     } while (!error && !draft_commit(&draft));
  *     draft_close(&draft);
  *
- * A draft is a guest's read section, so its root cannot be reused under it and the swap has no ABA problem. It copies
- * each node once, however many edits touch it: a node that bears the draft's version is the draft's own.
+ * - An open draft is an SRCU section, so its root cannot be reused under it and the swap has no ABA problem.
+ * - It copies each node once, however many edits touch it: a node that bears the draft's version is the draft's own.
+ * - A commit fails only because another has succeeded, so writers are lock-free.
  */
 #ifndef TREE_DRAFT_H
 #define TREE_DRAFT_H
 
-#include "rcu/arena.h"
-#include "rcu/read.h"
+#include "rcu/deferred.h"
+#include "rcu/srcu.h"
 #include "tree/node.h"
 
 struct tree {
-    struct arena arena;
+    struct slab nodes;
     _Alignas(CACHE_LINE) _Atomic(struct node *) root; /* NULL when empty */
-    bool measured;                                    /* whether it counts covered bytes */
+    struct deferred *deferred;
+    bool measured; /* whether it counts covered bytes */
+    struct {
+        struct slab items;
+        struct deferred deferred;
+    } arena; /* OLD FORM */
 };
 
-/* @tree must be zeroed. @items is the owner's own slab, or NULL. Returns 0 or a negative errno. */
-int tree_init(struct tree *tree, bool measured, const struct slab_type *items);
+/* @tree must be zeroed. It adds one slab to @deferred, and goes when that is destroyed. Returns 0 or -ENOMEM. */
+int tree_init(struct tree *tree, struct deferred *deferred, bool measured);
 
 /* The current snapshot. Inside a read section. */
 static inline struct node *tree_root(const struct tree *tree)
 {
-    /* Pairs with the swap in draft_commit(); seq_cst for the guests' sake (see rcu/read.h). */
+    /* Pairs with the swap in draft_commit(); seq_cst, as rcu/srcu.h demands. */
     return atomic_load_explicit(&tree->root, memory_order_seq_cst);
+}
+
+/* How many intervals the snapshot @root has. */
+static inline size_t tree_size(const struct node *root)
+{
+    return root ? root->size : 0;
 }
 
 enum { DRAFT_NODES = 256 };
@@ -49,9 +61,10 @@ struct draft {
     struct node *root;
     uint64_t version;
     size_t size;
-    struct srcu_reader guest;
-    struct slab_list nodes, items; /* to be freed */
-    size_t deferred;               /* bytes, for arena_deferred() */
+    struct srcu_reader reader;
+    struct slab_list nodes, objects; /* to be freed */
+    struct slab *object_slab;
+    size_t deferred; /* bytes, for deferred_account() */
     unsigned backoff;
     bool path_holds; /* the last edit was a delete, and its path still leads to its leaf */
     struct path path;
@@ -60,6 +73,7 @@ struct draft {
     struct node *drop[DRAFT_NODES]; /* to be freed if this attempt is published */
 };
 
+/* No code of the program's may run until draft_close(), as TSan is told to look away. */
 void draft_open(struct draft *draft, struct tree *tree);
 
 /* Begin an attempt on the current snapshot. */
@@ -75,18 +89,37 @@ int draft_delete(struct draft *draft, struct interval interval);
 /* Publish the attempt, or return false if another writer came first. */
 bool draft_commit(struct draft *draft);
 
-/* Free one of the arena's items along with the nodes that were replaced. */
-static inline void draft_defer_item(struct draft *draft, struct slab_link *item)
+/* Free @object with the nodes that were replaced, commit or no commit. @slab is the other slab of tree->deferred. */
+static inline void draft_defer(struct draft *draft, struct slab *slab, struct slab_link *object)
 {
-    slab_list_add(&draft->items, item);
+    draft->object_slab = slab;
+    slab_list_add(&draft->objects, object);
 }
 
-/* May pause, as arena_deferred() does. */
+/* May pause, as deferred_account() does. */
 void draft_close(struct draft *draft);
 
-/* For edit.c: a new empty node; @node itself or a copy that may be changed; and farewell to one. NULL is -ENOMEM. */
+/* For edit.c: make an empty node; get @node or a copy that may be changed; free @node on commit. NULL is -ENOMEM. */
 struct node *draft_new_node(struct draft *draft, unsigned height);
 struct node *draft_writable(struct draft *draft, struct node *node);
 void draft_drop(struct draft *draft, struct node *node);
+
+/* OLD FORM: for src/cache, until it has its own slab. */
+static inline int tree_init_old(struct tree *tree, bool measured, const struct slab_type *items)
+{
+    int error = deferred_init(&tree->arena.deferred);
+
+    if (error)
+        return error;
+    error = tree_init(tree, &tree->arena.deferred, measured);
+    if (!error)
+        error = deferred_add_slab(&tree->arena.deferred, &tree->arena.items, items);
+    if (error)
+        deferred_destroy(&tree->arena.deferred);
+    return error;
+}
+#define tree_init(a, b, c) _Generic((c), const struct slab_type *: tree_init_old, default: tree_init)(a, b, c)
+#define arena_destroy(arena) deferred_destroy(&(arena)->deferred)
+#define draft_defer_item(draft, item) draft_defer(draft, &(draft)->tree->arena.items, item)
 
 #endif

@@ -13,6 +13,8 @@
 
 struct pincache_tree {
     struct tree tree;
+    struct slab calls; /* of retire */
+    struct deferred deferred;
     void (*retire)(void *value, void *context);
     void *context;
 };
@@ -27,6 +29,22 @@ static void retire_value(void *context, void *value)
     callback_leave(&frame);
 }
 
+static int start(struct pincache_tree *tree)
+{
+    const struct slab_type calls = {.size = sizeof(struct deferred_call),
+                                    .tail_offset = offsetof(struct deferred_call, tail)};
+    int error = deferred_init(&tree->deferred);
+
+    if (error)
+        return error;
+    error = tree_init(&tree->tree, &tree->deferred, true);
+    if (!error && tree->retire)
+        error = deferred_add_slab(&tree->deferred, &tree->calls, &calls);
+    if (error)
+        deferred_destroy(&tree->deferred);
+    return error;
+}
+
 int pincache_tree_create(void (*retire)(void *value, void *context), void *context, struct pincache_tree **tree)
 {
     if (!tree)
@@ -37,9 +55,7 @@ int pincache_tree_create(void (*retire)(void *value, void *context), void *conte
     made->retire = retire;
     made->context = context;
 
-    const struct slab_type calls = {.size = sizeof(struct arena_call),
-                                    .tail_offset = offsetof(struct arena_call, tail)};
-    const int error = tree_init(&made->tree, true, retire ? &calls : NULL);
+    const int error = start(made);
     if (error)
         os_unmap(made, sizeof(*made));
     else
@@ -54,10 +70,10 @@ static bool retire_everything(struct pincache_tree *tree)
 
     /* Pairs with tree_root(). These nodes are never deferred, so they need no read section. */
     walk_overlapping(&walk, atomic_exchange_explicit(&tree->tree.root, NULL, memory_order_seq_cst), 0, UINTPTR_MAX);
-    arena_clean(&tree->tree.arena);
+    deferred_wait(&tree->deferred);
     while (tree->retire && walk_next(&walk))
         retire_value(tree, walk.at.value);
-    return !arena_is_clean(&tree->tree.arena) || tree_root(&tree->tree);
+    return !deferred_is_empty(&tree->deferred) || tree_root(&tree->tree);
 }
 
 void pincache_tree_destroy(struct pincache_tree *tree)
@@ -69,10 +85,10 @@ void pincache_tree_destroy(struct pincache_tree *tree)
               stderr);
         return;
     }
-    arena_withdraw(&tree->tree.arena);
+    deferred_withdraw(&tree->deferred);
     while (retire_everything(tree))
         continue;
-    arena_destroy(&tree->tree.arena);
+    deferred_destroy(&tree->deferred);
     os_unmap(tree, sizeof(*tree));
 }
 
@@ -107,7 +123,7 @@ int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t b
 
 int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value)
 {
-    struct arena_call *call = NULL;
+    struct deferred_call *call = NULL;
     struct draft draft;
     int error;
 
@@ -118,17 +134,18 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
         draft_restart(&draft);
         error = draft_delete(&draft, (struct interval){base, bound, value});
         if (!error && tree->retire && !call) {
-            call = slab_alloc(&tree->tree.arena.items);
+            call = slab_alloc(&tree->calls);
             error = call ? 0 : -ENOMEM;
         }
     } while (!error && !draft_commit(&draft));
     if (call && error) {
-        draft_defer_item(&draft, &call->link);
+        draft_defer(&draft, &tree->calls, &call->link);
     } else if (call) {
+        call->slab = &tree->calls;
         call->function = retire_value;
         call->context = tree;
         call->argument = value;
-        draft.deferred += arena_call_later(&tree->tree.arena, call);
+        draft.deferred += deferred_call(&tree->deferred, call);
     }
     draft_close(&draft);
     return error;
@@ -243,7 +260,8 @@ int pincache_tree_clean(struct pincache_tree *tree)
         return -EINVAL;
     if (callback_would_deadlock(tree))
         return -EDEADLK;
-    arena_clean(&tree->tree.arena);
+    deferred_wait(&tree->deferred);
+    deferred_trim(&tree->deferred);
     return 0;
 }
 
