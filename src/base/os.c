@@ -1,7 +1,10 @@
 #include "base/os.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
@@ -10,41 +13,115 @@
 
 #include "base/clock.h"
 #include "base/torture.h"
+#include "base/wait.h"
 
 THREAD_LOCAL bool os_private_descriptors;
 
-struct launch {
+#define STACK_SIZE ((size_t)1 << 20)
+
+/* A whole number of pages on every supported machine. */
+#define GUARD_SIZE ((size_t)64 << 10)
+
+/* As they were when the library was loaded. The set has room for the 8,192 CPUs that Linux allows. */
+static cpu_set_t process_cpus[8192 / CPU_SETSIZE];
+static size_t tls_size;
+
+/* A thread's mapping holds a guard, the stack with libc's static TLS at its top, and then this. */
+struct thread {
+    _Alignas(CACHE_LINE) char *mapping;
+    size_t size;
     const char *name;
     void *(*run)(void *);
     void *argument;
-    _Atomic uint32_t begun;
+    _Atomic uint32_t id; /* 0 until it runs */
 };
+
+static int add_tls(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size;
+    (void)unused;
+    for (size_t i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            tls_size += object->dlpi_phdr[i].p_memsz + 2 * object->dlpi_phdr[i].p_align;
+    return 0;
+}
+
+__attribute__((constructor(101))) static void note_process(void)
+{
+    sched_getaffinity(getpid(), sizeof(process_cpus), process_cpus);
+    dl_iterate_phdr(add_tls, NULL);
+}
 
 static void *begin(void *argument)
 {
-    struct launch *const launch = argument;
-    void *(*const run)(void *) = launch->run;
+    struct thread *const self = argument;
 
-    argument = launch->argument;
-    prctl(PR_SET_NAME, launch->name);
-    /* Pairs with os_spawn(), whose frame then goes. A wake at a dead address is harmless: every waiter checks again. */
-    atomic_store_explicit(&launch->begun, 1, memory_order_release);
-    os_wake(&launch->begun);
-    return run(argument);
+    prctl(PR_SET_NAME, self->name);
+    /* The CPUs come first, or the thread could lose its priority on a CPU that a poller holds. Both may be refused. */
+    sched_setaffinity(0, sizeof(process_cpus), process_cpus);
+    pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
+    /* Pairs with the load in os_spawn(), whose caller may then free the name. */
+    atomic_store_explicit(&self->id, (uint32_t)syscall(SYS_gettid), memory_order_release);
+    os_wake(&self->id);
+    self->run(self->argument);
+    return self;
+}
+
+/* Returns 0 or a positive errno. */
+static int create(pthread_t *thread, struct thread *self)
+{
+    char *const stack = self->mapping + GUARD_SIZE;
+    pthread_attr_t attributes;
+    sigset_t all, before;
+
+    if (mprotect(self->mapping, GUARD_SIZE, PROT_NONE))
+        return EAGAIN;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, (size_t)((char *)self - stack) / GUARD_SIZE * GUARD_SIZE);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(thread, &attributes, begin, self);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error;
 }
 
 int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
-    struct launch launch = {name, run, argument, 0};
-    sigset_t all, before;
+    /* One more GUARD_SIZE is for libc's own data, and one for struct thread. */
+    const size_t size = roundup(STACK_SIZE + tls_size, GUARD_SIZE) + 3 * GUARD_SIZE;
+    char *const mapping = os_reserve(size);
 
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(thread, NULL, begin, &launch);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    while (!error && !atomic_load_explicit(&launch.begun, memory_order_acquire))
-        os_wait(&launch.begun, 0, 0);
+    if (!mapping)
+        return -EAGAIN;
+    struct thread *const self = (struct thread *)(mapping + size) - 1;
+    *self = (struct thread){mapping, size, name, run, argument, 0};
+
+    const int error = create(thread, self);
+    if (error)
+        os_unmap(mapping, size);
+    while (!error && !atomic_load_explicit(&self->id, memory_order_acquire))
+        os_wait(&self->id, 0, 0);
     return -error;
+}
+
+void os_join(pthread_t thread)
+{
+    void *result = NULL;
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_join(thread, &result);
+    pthread_setcancelstate(cancel_state, NULL);
+
+    const struct thread *const self = result;
+    if (!self)
+        return;
+    /* pthread_join() returns while the thread still counts against unshare(). A tracer can keep it listed for long. */
+    const uint32_t id = atomic_load_explicit(&self->id, memory_order_relaxed);
+    for (struct wait wait = wait_for(SECOND); syscall(SYS_tgkill, getpid(), id, 0) == 0 && wait_pause(&wait);)
+        continue;
+    os_unmap(self->mapping, self->size);
 }
 
 void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout)

@@ -13,11 +13,16 @@
 #define HUGE_PAGE ((size_t)2 << 20)
 
 /*
- * Start a thread with all signals blocked. Returns 0 or a negative errno.
+ * Start a thread of the library. Returns 0 or a negative errno. What @run returns is ignored.
  *
- * Waits until it runs, so that what its start maps cannot land in a hole that the host makes afterwards.
+ * Whichever thread starts it, it has all signals blocked, the normal scheduling policy, and the CPUs that the process
+ * had when the library was loaded. Its stack has 1 MiB for users' callbacks, and mlockall(MCL_FUTURE) does not lock it.
+ * The call waits until the thread runs, so that what its start maps cannot land in a hole that the host makes later.
  */
 int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Wait until the kernel no longer lists a thread of os_spawn(), and free its stack. No cancellation point. */
+void os_join(pthread_t thread);
 
 /* Sleep while *word is @expected, for at most @timeout nanoseconds unless that is 0. May wake early. */
 void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout);

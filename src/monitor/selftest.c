@@ -75,7 +75,7 @@ static void join(int uffd, const struct unmapper *unmapper)
     while (!is_done(unmapper))
         if (uffd_read(uffd, &event) != 1)
             clock_sleep(NAP);
-    pthread_join(unmapper->thread, NULL);
+    os_join(unmapper->thread);
 }
 
 int uffd_selftest(int uffd)
