@@ -23,9 +23,7 @@
 #define SETTLE_LIMIT (20 * MILLISECOND)
 #define SETTLE_YIELDS 16
 
-/* Waiting for a quiet moment is worth about as long as the registration that it saves. */
-#define PATIENCE_TIME (200 * MICROSECOND)
-#define PATIENCE_TRIES 4
+#define LEAST_PAUSES 8
 
 /* How long a hit may spin for the kernel to say what our thread is reading. That takes microseconds, given a CPU. */
 #define READ_TIME (30 * MICROSECOND)
@@ -102,15 +100,15 @@ void monitor_settle(void)
     }
 }
 
-bool monitor_await(struct patience *patience)
+bool(monitor_await)(struct wait *wait)
 {
-    const int64_t now = clock_now();
+    /* One yield can outlast the whole limit on a busy machine, so the first few pauses are not held to it. */
+    const int64_t limit = wait->limit;
 
-    if (patience->tries++ == 0)
-        patience->deadline = now + PATIENCE_TIME;
-    else if (patience->tries > PATIENCE_TRIES && now > patience->deadline)
-        return false;
-    sched_yield();
-    monitor_settle();
-    return !has_failed();
+    wait->limit = wait->pauses < LEAST_PAUSES ? FOREVER : limit;
+    const bool paused = wait_pause(wait);
+    wait->limit = limit;
+    if (paused)
+        monitor_settle();
+    return paused && !has_failed();
 }

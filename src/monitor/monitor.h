@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/compiler.h"
+#include "base/wait.h"
 #include "monitor/event.h"
 #include "monitor/handouts.h"
 
@@ -72,12 +73,26 @@ static inline bool no_event_pending_fast(uintptr_t addr, size_t length)
 /* Wait, briefly, for the reports of unmaps that have already returned. One load if there are none. */
 void monitor_settle(void);
 
-/* Zero it, and call monitor_await() each time that no_event_pending() is false. That yields, or says to give up. */
+/* Start a wait for no_event_pending(). It is worth about as long as the registration that it saves. */
+static inline struct wait monitor_wait(void)
+{
+    return wait_for(200 * MICROSECOND);
+}
+
+/* Call it each time that no_event_pending() is false. It pauses, or returns false if the caller should give up. */
+bool monitor_await(struct wait *wait);
+
+/* The older form, until the cache has stopped using it. */
 struct patience {
-    int64_t deadline;
-    unsigned tries;
+    struct wait wait;
 };
 
-bool monitor_await(struct patience *patience);
+static inline struct wait *patience_wait(struct patience *patience)
+{
+    patience->wait.limit = monitor_wait().limit;
+    return &patience->wait;
+}
+
+#define monitor_await(w) monitor_await(_Generic(w, struct patience *: patience_wait((struct patience *)(w)), default: w))
 
 #endif

@@ -75,7 +75,7 @@ void unwatchable_learn_files(void)
 
     if (files && maps_begin(&reader)) {
         while (files->count < MAX_FILES && maps_next(&reader, &mapping))
-            if (!mapping.anonymous)
+            if (mapping.kind != MAPPING_ANONYMOUS)
                 files->span[files->count++] = (struct span){mapping.start, mapping.end};
         maps_end(&reader);
 

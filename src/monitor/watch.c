@@ -27,7 +27,7 @@ static enum verdict extend(struct extent *extent, const struct mapping *mapping)
         return UNDECIDED;
     if (mapping->start > extent->end)
         return UNMAPPED;
-    if (!mapping->anonymous)
+    if (mapping->kind != MAPPING_ANONYMOUS)
         return FILE_BACKED;
     extent->start = mapping->start < extent->start ? mapping->start : extent->start;
     extent->end = mapping->end;

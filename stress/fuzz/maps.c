@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <sys/mman.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "fuzz.h"
@@ -48,6 +49,10 @@ static void read_anything(const uint8_t *data, size_t size)
     for (size_t i = 0; i < size; i++)
         newlines += data[i] == '\n';
     EXPECT(fwrite(data, 1, size, file) == size);
+    struct maps_reader reader = {.fd = fileno(file)};
+    EXPECT(fflush(file) == 0 && lseek(reader.fd, 0, SEEK_SET) == 0);
+    for (size_t count = 1; maps_next_registered(&reader, mappings); count++)
+        EXPECT(2 * count <= newlines);
     EXPECT(read_back(file, mappings) <= newlines);
 }
 
@@ -78,7 +83,14 @@ static void read_what_the_kernel_prints(const uint8_t *data, size_t size)
     EXPECT(read_back(file, mappings) == count);
     for (size_t i = 0; i < count; i++) {
         EXPECT(mappings[i].start == lines[i].start && mappings[i].end == lines[i].end);
-        EXPECT(mappings[i].anonymous == !(lines[i].flags & 1 || lines[i].major || lines[i].minor || lines[i].inode));
+        EXPECT(mappings[i].offset == lines[i].offset && mappings[i].inode == lines[i].inode);
+        EXPECT(mappings[i].device == makedev(lines[i].major, lines[i].minor));
+        EXPECT(mappings[i].protection == (lines[i].flags >> 1 & 7));
+        EXPECT(mappings[i].kind == (lines[i].flags & 1                                   ? MAPPING_SHARED
+                                    : lines[i].major || lines[i].minor || lines[i].inode ? MAPPING_FILE
+                                                                                         : MAPPING_ANONYMOUS));
+        if (lines[i].name[0] != ' ' && !memchr(lines[i].name, '\n', sizeof(lines[i].name)))
+            EXPECT(strncmp(mappings[i].name, lines[i].name, sizeof(lines[i].name)) == 0);
     }
 }
 
