@@ -31,36 +31,43 @@ ifeq ($(V),1)
 say = @:
 else
 .SILENT:
-say = @$(if $(findstring s,$(firstword -$(MAKEFLAGS))),:,printf '  %-4s %s\n' $(1) $(patsubst $(B)/obj/%,%,$@))
+say = @$(if $(findstring s,$(firstword -$(MAKEFLAGS))),:,printf '  %-4s %s\n' $(1) $(patsubst tidy/%,%,$(patsubst $(B)/obj/%,%,$@)))
 endif
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 CORE_SOURCES := $(wildcard $(foreach part,base rcu tree monitor config limit cache pool,src/$(part)/*.c))
-LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard src/verbs/*.c src/uring/*.c)
+ALL_BACKENDS := verbs uring $(if $(wildcard src/fabric/*.c),fabric)
+LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard $(ALL_BACKENDS:%=src/%/*.c))
 COPY_SOURCES := $(wildcard tools/copy/*.c)
 
 # $(call declares,HEADER,FUNCTION) is not empty if the header declares it, or setup is about to see to that.
 declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLAGS) -E -include $(1) -x c /dev/null \
     2>/dev/null | grep -ow $(2)))
-ALL_BACKENDS := verbs uring
 BACKENDS := $(if $(call declares,infiniband/verbs.h,ibv_reg_mr),verbs) \
-    $(if $(call declares,liburing.h,io_uring_register_buffers_sparse),uring)
+    $(if $(call declares,liburing.h,io_uring_register_buffers_sparse),uring) \
+    $(if $(call declares,rdma/fi_domain.h,fi_mr_regattr),$(filter fabric,$(ALL_BACKENDS)))
 ifneq ($(filter-out $(ALL_BACKENDS),$(BACKENDS)),)
-$(error BACKENDS may hold verbs and uring, not "$(filter-out $(ALL_BACKENDS),$(BACKENDS))")
+$(error BACKENDS may hold verbs, uring and fabric, not "$(filter-out $(ALL_BACKENDS),$(BACKENDS))")
 endif
 LEFT_OUT := $(filter-out $(BACKENDS),$(ALL_BACKENDS))
 NEEDS_verbs := -libverbs
 NEEDS_uring := -luring
+# libfabric's calls on a domain are inline, so the backend links with nothing.
+NEEDS_fabric :=
 NAMES := pincache $(BACKENDS:%=pincache-%)
 LIBRARIES := $(NAMES:%=$(B)/lib%.so)
 ARCHIVES := $(NAMES:%=$(B)/lib%.a)
 
 # The programs that are installed. Each is linked from OBJECTS_<name>.
-PROGRAMS := pincache-info $(if $(LEFT_OUT),,pincache-copy)
+PROGRAM_BACKENDS := $(filter verbs uring,$(BACKENDS))
+PROGRAMS := pincache-info $(if $(filter verbs uring,$(LEFT_OUT)),,pincache-copy)
 OBJECTS_pincache-copy := $(call objects,$(COPY_SOURCES))
 # $(call link_program,NAME), which wants an rpath and an output.
-link_program = $(CC) $(SANITIZER) -pthread $(CFLAGS) -L$(B) $(LDFLAGS) $(OBJECTS_$(1)) $(NAMES:%=-l%) \
-    $(foreach backend,$(BACKENDS),$(NEEDS_$(backend))) -ldl
+link_program = $(CC) $(SANITIZER) -pthread $(CFLAGS) -L$(B) $(LDFLAGS) $(OBJECTS_$(1)) -lpincache \
+    $(foreach backend,$(PROGRAM_BACKENDS),-lpincache-$(backend) $(NEEDS_$(backend))) -ldl
+
+# What a missing backend takes with it. A rules.mk may add to it.
+NOT_BUILT = $(LEFT_OUT:%=libpincache-%) $(filter-out $(PROGRAMS),pincache-copy)
 
 CLANG_PACKAGES := clang libclang-rt-dev llvm
 PEER_PACKAGES := libucx-dev libopenmpi-dev openmpi-bin
@@ -70,7 +77,7 @@ PEER_PACKAGES := libucx-dev libopenmpi-dev openmpi-bin
 .SECONDARY:
 
 all: $(LIBRARIES) $(ARCHIVES) $(PROGRAMS:%=$(B)/%) ## build all that is installed, in build/
-	@$(if $(LEFT_OUT),echo 'Left out: $(LEFT_OUT:%=libpincache-%) pincache-copy (see "Backends" in docs/building.md)')
+	@$(if $(LEFT_OUT),echo 'Left out: $(strip $(NOT_BUILT)) (see "Backends" in docs/building.md)')
 
 core: $(B)/libpincache.so $(B)/libpincache.a ## build libpincache alone, which needs only liburcu and ck
 
@@ -82,7 +89,7 @@ help: ## show the usual targets, and the switches
 	@$(foreach target,setup demo all test install uninstall bench clean help-all,$(call describe,$(target));)
 	@echo
 	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
-	@echo "  BACKENDS='verbs uring'    build these; by default, those whose headers are there"
+	@echo "  BACKENDS='verbs uring'    of verbs, uring and fabric, build these; by default, those whose headers are there"
 	@echo '  OPENMPI=yes|no            build and install the Open MPI component; by default, if it can be built'
 	@echo '  SANITIZE=thread|address   build and test with clang, in build/thread or build/address'
 	@echo '  V=1                       show the commands'
@@ -115,8 +122,8 @@ $(B)/libpincache.so.$(ABI): $(call objects,$(CORE_SOURCES)) src/exports.map
 	$(call say,LD)
 	$(LINK) $(SHARED) $(filter %.o,$^) -lurcu-bp -o $@
 
-$(B)/libpincache-verbs.so.$(ABI) $(B)/obj/pincache-verbs.o: $(call objects,$(wildcard src/verbs/*.c))
-$(B)/libpincache-uring.so.$(ABI) $(B)/obj/pincache-uring.o: $(call objects,$(wildcard src/uring/*.c))
+$(foreach backend,$(ALL_BACKENDS),$(eval $(B)/libpincache-$(backend).so.$(ABI) $(B)/obj/pincache-$(backend).o: \
+    $(call objects,$(wildcard src/$(backend)/*.c))))
 $(B)/obj/pincache.o: $(call objects,$(CORE_SOURCES))
 
 $(ALL_BACKENDS:%=$(B)/libpincache-%.so.$(ABI)): $(B)/libpincache-%.so.$(ABI): $(B)/libpincache.so

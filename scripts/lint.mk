@@ -1,22 +1,23 @@
 # Formatting, static analysis and the type check.
 SOURCE_DIRECTORIES := .ci $(filter-out build/ docs/,$(wildcard */))
 C_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]')
+CXX_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]pp' -o -name '*.cc')
 SCRIPTS = $(shell grep -rlE -m1 '^.(!/bin/(ba)?sh| shellcheck shell=)' $(SOURCE_DIRECTORIES))
 # A file that needs flags of its own sets OBJECT_FLAGS on tidy/<file>, as on its object.
 TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
 PACKAGES_lint += libcmocka-dev clang clang-format clang-tidy shellcheck $(PEER_PACKAGES)
 PACKAGES_format += clang-format
-LINTERS := lint-format lint-types lint-orders lint-scripts $(TIDY_TARGETS)
+LINTERS := lint-format lint-types lint-orders lint-cycles lint-scripts $(TIDY_TARGETS)
 
 .PHONY: lint format $(LINTERS)
-lint: $(LINTERS) ## run clang-format, clang-tidy, shellcheck and the type check
+lint: $(LINTERS) ## run clang-format, clang-tidy, shellcheck, the type check and the check for cycles
 format $(LINTERS): | $(filter setup,$(MAKECMDGOALS))
 
-format: ## reformat the C code
-	clang-format -i $(C_FILES)
+format: ## reformat the C and C++ code
+	clang-format -i $(C_FILES) $(CXX_FILES)
 
 lint-format:
-	clang-format --dry-run --Werror $(C_FILES)
+	clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES)
 
 lint-types:
 	set -e; for compiler in gcc clang; do for inline in '' -D_LGPL_SOURCE; do \
@@ -30,8 +31,17 @@ lint-orders:
 	clang $(LANGUAGE) -Isrc -Werror=atomic-implicit-seq-cst -fsyntax-only \
 	    $(LIBRARY_SOURCES) $(HOOKS_SOURCES) $(COPY_SOURCES)
 
+# Each library apart: the hooks and the preloaded library define names that the others take from libc and libibverbs.
+CYCLE_GROUPS := core hooks $(ALL_BACKENDS) $(patsubst %/,%,$(wildcard integrations/*/))
+cycle_objects = $(call objects,$(if $(filter core,$(1)),$(CORE_SOURCES),$(wildcard src/$(1)/*.c $(1)/*.c)))
+lint-cycles: $(foreach group,$(CYCLE_GROUPS),$(call cycle_objects,$(group)))
+	$(foreach group,$(CYCLE_GROUPS),scripts/find-cycles $(call cycle_objects,$(group)) &&) :
+
 lint-scripts:
 	shellcheck $(SCRIPTS)
+	$(foreach script,$(shell grep -rl -m1 '^.!/usr/bin/perl' $(SOURCE_DIRECTORIES)),perl -wc $(script) 2>&1 | \
+	    { ! grep -v 'syntax OK'; } &&) :
 
 $(TIDY_TARGETS): tidy/%:
+	$(call say,TIDY)
 	clang-tidy --quiet $* -- $(LANGUAGE) -Isrc $(WARNINGS) -Werror -fno-caret-diagnostics $(OBJECT_FLAGS)

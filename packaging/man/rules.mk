@@ -6,4 +6,5 @@ man: $(MANUALS) ## make the manual pages, in build/man
 
 $(B)/man/%/made: include/pincache/%.h include/pincache/pincache.h packaging/man/pages.awk
 	@rm -rf $(@D) && mkdir -p $(@D)
+	$(call say,MAN)
 	awk -v directory=$(@D) -v version=$(VERSION) -f packaging/man/pages.awk $< >$@

@@ -15,5 +15,6 @@ build/fuzz/settings: src/config/environment.c src/config/parse.c
 
 $(FUZZERS:%=build/fuzz/%): build/fuzz/%: stress/fuzz/%.c $(wildcard stress/fuzz/*.h src/*/*.h) | $(filter setup,$(MAKECMDGOALS))
 	@mkdir -p $(@D)
+	$(call say,CC)
 	clang $(LANGUAGE) -Isrc $(WARNINGS) -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
 	    $(filter %.c,$^) -o $@
