@@ -1,0 +1,299 @@
+/*
+ * fi_mr_reg(), fi_mr_regv() and fi_mr_regattr() on a hooked domain.
+ *
+ * A request that a cache understands and can hold gets a proxy for a cached region. Any other goes to the provider
+ * unchanged, whose result is the caller's. So does a pin by any of pincache's caches, ours included, since a
+ * registration is cached once.
+ */
+#include "domain.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include <pincache/fabric.h>
+
+#include "gpu/cuda.h"
+#include "proxy.h"
+#include "table.h"
+#include "warn.h"
+
+#define KNOWN_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* No key may have a remote right that was not asked for, so each set of remote rights has a cache of its own. */
+enum { RIGHT_SETS = 4 };
+
+struct hooked_domain {
+    TABLE(struct fi_ops_mr) mr_ops;
+    _Atomic(struct pincache *) caches[RIGHT_SETS]; /* each is opened at first need */
+    TABLE(struct fi_ops) fid_ops;
+    struct fi_ops_mr *real_mr_ops;
+    struct fi_ops *real_fid_ops;
+    struct fid_domain *domain;
+    bool has_auth_key, has_iface; /* which fields of a struct fi_mr_attr the provider reads */
+    bool cannot_open;             /* under domains_lock */
+    struct hooked_domain *next;
+    char name[64];
+};
+
+/* Held to open or close a cache, and to evict from another domain's. A hit does not take it. */
+static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct hooked_domain *domains;
+
+static struct hooked_domain *hooked(const struct fid *fid)
+{
+    return TABLE_OWNER(fid->ops, struct hooked_domain, fid_ops);
+}
+
+static unsigned right_set(uint64_t access)
+{
+    _Static_assert(FI_REMOTE_WRITE == 2 * FI_REMOTE_READ, "the remote rights are neighbouring bits");
+
+    return (unsigned)(access / FI_REMOTE_READ % RIGHT_SETS);
+}
+
+/* The remote rights come from the cache's config. */
+static unsigned local_rights(uint64_t access)
+{
+    return access & (FI_RECV | FI_READ) ? PINCACHE_LOCAL_WRITE : 0;
+}
+
+static unsigned remote_rights(unsigned set)
+{
+    return (set & 1 ? PINCACHE_REMOTE_READ : 0U) | (set & 2 ? PINCACHE_REMOTE_WRITE : 0U);
+}
+
+static struct pincache *cache_of(const struct hooked_domain *hook, unsigned set)
+{
+    /* Pairs with the store in open_cache(). */
+    return atomic_load_explicit(&hook->caches[set], memory_order_acquire);
+}
+
+/* NULL if it cannot be opened, and then the domain tries no more. */
+static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned set)
+{
+    static const char *const suffixes[RIGHT_SETS] = {"local", "read", "write", "read-write"};
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    char name[sizeof(hook->name) + 32];
+    struct pincache_config config = {
+        .struct_size = sizeof(config),
+        .monitor = PINCACHE_MONITOR_WIDE,
+        .name = name,
+    };
+
+    snprintf(name, sizeof(name), "libfabric:%s:%s", hook->name, suffixes[set]);
+    pthread_mutex_lock(&domains_lock);
+    struct pincache *cache = cache_of(hook, set);
+    if (!cache && !hook->cannot_open) {
+        int error = pincache_fabric_open(hook->domain, &config, &cache);
+
+        if (error == -EINVAL) {
+            config.monitor = PINCACHE_MONITOR_AUTO;
+            config.name = NULL;
+            error = pincache_fabric_open(hook->domain, &config, &cache);
+        }
+        if (error)
+            warn_once(&said, "cannot open the cache %s, so nothing is cached there: %s", name, strerror(-error));
+        hook->cannot_open = error != 0;
+        atomic_store_explicit(&hook->caches[set], cache, memory_order_release);
+    }
+    pthread_mutex_unlock(&domains_lock);
+    return cache;
+}
+
+/* The cache for a request with @access, or NULL if the provider must see it. */
+static ALWAYS_INLINE struct pincache *choose_cache(struct hooked_domain *hook, uint64_t access)
+{
+    if (unlikely(access & ~KNOWN_ACCESS || pincache_in_callback()))
+        return NULL;
+    struct pincache *const cache = cache_of(hook, right_set(access));
+
+    return likely(cache) ? cache : open_cache(hook, right_set(access));
+}
+
+static ALWAYS_INLINE bool deliver(struct pincache_lease *lease, void *context, struct fid_mr **mr)
+{
+    struct fid_mr *const proxy = proxy_open(lease, context);
+
+    if (likely(proxy))
+        *mr = proxy;
+    return proxy != NULL;
+}
+
+static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *addr, size_t length, uint64_t access,
+                                     void *context, struct fid_mr **mr)
+{
+    struct pincache *const cache = choose_cache(hook, access);
+    struct pincache_lease *lease;
+
+    return cache &&
+           pincache_acquire(cache, addr, length, local_rights(access) | remote_rights(right_set(access)), &lease) == 0 &&
+           deliver(lease, context, mr);
+}
+
+/* libfabric names no allocation, so the driver is asked. One region holds the whole allocation, and no other. */
+static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr, struct fid_mr **mr)
+{
+    struct fi_mr_attr kind = {.iface = attr->iface, .device = attr->device};
+    struct gpu_allocation allocation;
+    struct pincache_lease *lease;
+
+    if (!cuda_find_allocation(attr->mr_iov->iov_base, &allocation) ||
+        !gpu_allocation_holds(&allocation, attr->mr_iov->iov_base, attr->mr_iov->iov_len))
+        return false;
+    struct pincache *const cache = choose_cache(hook, attr->access);
+    const unsigned flags = local_rights(attr->access) | remote_rights(right_set(attr->access)) | PINCACHE_DEVICE;
+
+    return cache &&
+           pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.tag, &kind, &lease) == 0 &&
+           deliver(lease, attr->context, mr);
+}
+
+static bool serve_attr(struct hooked_domain *hook, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)
+{
+    /* The flags come first, as under FI_MR_DMABUF mr_iov points to something else. */
+    if (flags & ~FI_HMEM_DEVICE_ONLY || !attr || attr->iov_count != 1 || !attr->mr_iov || attr->offset ||
+        (hook->has_auth_key && attr->auth_key_size))
+        return false;
+    if (hook->has_iface && attr->iface != FI_HMEM_SYSTEM)
+        return attr->iface == FI_HMEM_CUDA && serve_cuda(hook, attr, mr);
+    return !flags && serve_host(hook, attr->mr_iov->iov_base, attr->mr_iov->iov_len, attr->access, attr->context, mr);
+}
+
+/*
+ * Whether a request that the provider answered with @error should be made again. Our idle regions may hold the locked
+ * memory that it lacks, so all of them go. A cache's own pin is not repeated, as that cache evicts by itself.
+ */
+static bool evicted_for(int error)
+{
+    bool evicted = false;
+
+    if (error != -FI_ENOMEM || pincache_in_callback())
+        return false;
+    pthread_mutex_lock(&domains_lock);
+    for (const struct hooked_domain *hook = domains; hook; hook = hook->next)
+        for (unsigned set = 0; set < RIGHT_SETS; set++)
+            evicted |= cache_of(hook, set) && pincache_evict(cache_of(hook, set), SIZE_MAX) > 0;
+    pthread_mutex_unlock(&domains_lock);
+    return evicted;
+}
+
+static NOINLINE int pass_reg(struct fid *fid, const void *addr, size_t length, uint64_t access, uint64_t offset,
+                             uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
+{
+    const struct fi_ops_mr *const real = hooked(fid)->real_mr_ops;
+    const int error = real->reg(fid, addr, length, access, offset, key, flags, mr, context);
+
+    return evicted_for(error) ? real->reg(fid, addr, length, access, offset, key, flags, mr, context) : error;
+}
+
+static int reg(struct fid *fid, const void *addr, size_t length, uint64_t access, uint64_t offset, uint64_t key,
+               uint64_t flags, struct fid_mr **mr, void *context)
+{
+    if (likely(!(flags | offset) && serve_host(hooked(fid), addr, length, access, context, mr)))
+        return 0;
+    return pass_reg(fid, addr, length, access, offset, key, flags, mr, context);
+}
+
+static int regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access, uint64_t offset, uint64_t key,
+                uint64_t flags, struct fid_mr **mr, void *context)
+{
+    struct hooked_domain *const hook = hooked(fid);
+
+    if (!(flags | offset) && count == 1 && iov && serve_host(hook, iov->iov_base, iov->iov_len, access, context, mr))
+        return 0;
+    const struct fi_ops_mr *const real = hook->real_mr_ops;
+    const int error = real->regv(fid, iov, count, access, offset, key, flags, mr, context);
+
+    return evicted_for(error) ? real->regv(fid, iov, count, access, offset, key, flags, mr, context) : error;
+}
+
+static int regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)
+{
+    struct hooked_domain *const hook = hooked(fid);
+
+    if (serve_attr(hook, attr, flags, mr))
+        return 0;
+    const int error = hook->real_mr_ops->regattr(fid, attr, flags, mr);
+
+    return evicted_for(error) ? hook->real_mr_ops->regattr(fid, attr, flags, mr) : error;
+}
+
+/* Under FI_REG_MR each registration ends with an event that names it, which only the provider can send. */
+static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
+{
+    struct hooked_domain *const hook = hooked(fid);
+    const int error = hook->real_fid_ops->bind(fid, other, flags);
+
+    if (!error && flags & FI_REG_MR)
+        hook->domain->mr = hook->real_mr_ops;
+    return error;
+}
+
+/* False if a proxy is still open. The domain stays usable then, as a closed cache is opened again at need. */
+static bool close_caches(struct hooked_domain *hook)
+{
+    for (unsigned set = 0; set < RIGHT_SETS; set++) {
+        if (cache_of(hook, set) && pincache_close(cache_of(hook, set)) == -EBUSY)
+            return false;
+        atomic_store_explicit(&hook->caches[set], NULL, memory_order_relaxed);
+    }
+    return true;
+}
+
+static void forget(struct hooked_domain *hook)
+{
+    struct hooked_domain **link = &domains;
+
+    pthread_mutex_lock(&domains_lock);
+    while (*link != hook)
+        link = &(*link)->next;
+    *link = hook->next;
+    pthread_mutex_unlock(&domains_lock);
+    free(hook);
+}
+
+static int close_domain(struct fid *fid)
+{
+    struct hooked_domain *const hook = hooked(fid);
+
+    pthread_mutex_lock(&domains_lock);
+    const bool closed = close_caches(hook);
+    pthread_mutex_unlock(&domains_lock);
+
+    const int error = closed ? hook->real_fid_ops->close(fid) : -FI_EBUSY;
+    if (!error)
+        forget(hook);
+    return error;
+}
+
+bool domain_hook(struct fid_domain *domain, const struct fi_info *info, uint32_t api_version)
+{
+    const struct fi_domain_attr *const attr = info->domain_attr;
+    struct hooked_domain *const hook = calloc(1, sizeof(*hook));
+
+    if (!hook || !TABLE_COPY(&hook->mr_ops, domain->mr) || !TABLE_COPY(&hook->fid_ops, domain->fid.ops)) {
+        free(hook);
+        return false;
+    }
+    snprintf(hook->name, sizeof(hook->name), "%s", attr && attr->name ? attr->name : "domain");
+    hook->has_auth_key = FI_VERSION_GE(api_version, FI_VERSION(1, 5));
+    hook->has_iface = hook->has_auth_key && (info->caps | (attr ? attr->caps : 0)) & FI_HMEM;
+    hook->domain = domain;
+    hook->real_mr_ops = domain->mr;
+    hook->real_fid_ops = domain->fid.ops;
+    hook->mr_ops.calls.reg = reg;
+    hook->mr_ops.calls.regv = regv;
+    hook->mr_ops.calls.regattr = regattr;
+    hook->fid_ops.calls.bind = bind_domain;
+    hook->fid_ops.calls.close = close_domain;
+    domain->mr = &hook->mr_ops.calls;
+    domain->fid.ops = &hook->fid_ops.calls;
+
+    pthread_mutex_lock(&domains_lock);
+    hook->next = domains;
+    domains = hook;
+    pthread_mutex_unlock(&domains_lock);
+    return true;
+}

@@ -1,0 +1,55 @@
+/*
+ * What a cached fi_mr_reg() returns: a struct fid_mr with the caller's own context, which carries one lease.
+ *
+ * Each thread keeps a few closed proxies for its next registrations, so a hit calls no allocator and writes nothing
+ * that another thread reads. The few are bounded, as one thread may close all that another registers.
+ */
+#ifndef LIBFABRIC_PROXY_H
+#define LIBFABRIC_PROXY_H
+
+#include <rdma/fi_domain.h>
+
+#include <pincache/pincache.h>
+
+#include "base/compiler.h"
+
+struct proxy {
+    struct fid_mr mr;
+    union {
+        struct pincache_lease *lease; /* while it is open */
+        struct proxy *next;           /* while it is spare */
+    };
+};
+
+struct spares {
+    struct proxy *first;
+    unsigned vacancies; /* how many more the thread may keep: 0 until it has allocated one, and again once it exits */
+};
+
+extern THREAD_LOCAL struct spares proxy_spares;
+
+/* A proxy from the heap, or NULL. */
+struct proxy *proxy_allocate(void);
+
+/* A proxy for the memory region of @lease, whose fi_close() releases it. NULL, with the lease released, on failure. */
+static inline struct fid_mr *proxy_open(struct pincache_lease *lease, void *context)
+{
+    struct proxy *proxy = proxy_spares.first;
+
+    if (likely(proxy)) {
+        proxy_spares.first = proxy->next;
+        proxy_spares.vacancies++;
+    } else if (!(proxy = proxy_allocate())) {
+        pincache_release(lease);
+        return NULL;
+    }
+    const struct fid_mr *const real = pincache_lease_region(lease)->handle;
+
+    proxy->lease = lease;
+    proxy->mr.fid.context = context;
+    proxy->mr.mem_desc = real->mem_desc;
+    proxy->mr.key = real->key;
+    return &proxy->mr;
+}
+
+#endif

@@ -1,0 +1,36 @@
+# The libfabric hook provider. It calls libfabric only through tables, so one binary serves every version.
+FABRIC_HOOK := $(B)/libfabric/libpincache-fi.so
+FABRIC_HOOK_SOURCES := $(wildcard integrations/libfabric/*.c) integrations/gpu/cuda.c
+# Beside the libraries, as in the build directory, so that one rpath serves both.
+FABRIC_HOOK_DIRECTORY = $(LIBDIR)/pincache-libfabric
+
+PACKAGES_libfabric += libfabric-dev
+
+.PHONY: libfabric install-libfabric uninstall-libfabric
+libfabric: $(FABRIC_HOOK) ## build the libfabric hook provider
+
+$(call objects,$(FABRIC_HOOK_SOURCES)) $(FABRIC_HOOK_SOURCES:%=tidy/%): \
+    private OBJECT_FLAGS = $(LIBRARY_FLAGS) -Iintegrations
+
+# nodelete: libfabric closes its providers at exit, and a thread's destructor may run later.
+$(FABRIC_HOOK): $(call objects,$(FABRIC_HOOK_SOURCES) src/fabric/fabric.c) $(B)/libpincache.so \
+    integrations/libfabric/exports.map
+	@mkdir -p $(@D)
+	$(call say,LD)
+	$(LINK) -shared -Wl,--version-script=$(filter %.map,$^),-z,nodelete,-z,now,-rpath,'$$ORIGIN/..' \
+	    $(filter %.o,$^) -L$(B) -lpincache -ldl -o $@
+
+install-libfabric: libfabric
+	install -D -m 755 -t $(call quote,$(DESTDIR)$(FABRIC_HOOK_DIRECTORY)) $(FABRIC_HOOK)
+
+uninstall: uninstall-libfabric
+uninstall-libfabric:
+	directory=$(call quote,$(DESTDIR)$(FABRIC_HOOK_DIRECTORY)); rm -f "$$directory/$(notdir $(FABRIC_HOOK))"; \
+	    [ ! -d "$$directory" ] || rmdir --ignore-fail-on-non-empty "$$directory"
+
+ifneq ($(filter fabric,$(BACKENDS)),)
+all: libfabric
+install: install-libfabric
+else
+NOT_BUILT += libpincache-fi
+endif

@@ -1,0 +1,27 @@
+/* The hook's own messages. */
+#ifndef LIBFABRIC_WARN_H
+#define LIBFABRIC_WARN_H
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Print a line on stderr, unless @said is set already or PINCACHE_LOG is "off". */
+__attribute__((format(printf, 2, 3))) static inline void warn_once(atomic_flag *said, const char *format, ...)
+{
+    const char *const level = getenv("PINCACHE_LOG");
+    char text[512];
+    va_list arguments;
+
+    if ((level && strcmp(level, "off") == 0) || atomic_flag_test_and_set_explicit(said, memory_order_relaxed))
+        return;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "pincache: %s [pid %d]\n", text, (int)getpid());
+}
+
+#endif
