@@ -39,6 +39,17 @@ struct worker {
     double figure[ROUNDS];
 };
 
+static bool take_turn(const struct worker *worker, double *figure)
+{
+    char line[64];
+
+    if (write(worker->to, "", 1) != 1 || !fgets(line, sizeof(line), worker->from))
+        return false;
+    *figure = strtod(line, NULL);
+    return true;
+}
+
+/* Start a peer's process, and give it one turn to warm up. */
 static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
 {
     char path[4096], hooks[4096];
@@ -60,16 +71,7 @@ static void start(struct worker *worker, const char *directory, size_t peer, con
     worker->to = in[1];
     worker->from = fdopen(out[0], "r");
     REQUIRE(worker->from);
-}
-
-static bool take_turn(const struct worker *worker, double *figure)
-{
-    char line[64];
-
-    if (write(worker->to, "", 1) != 1 || !fgets(line, sizeof(line), worker->from))
-        return false;
-    *figure = strtod(line, NULL);
-    return true;
+    worker->present = take_turn(worker, &(double){0});
 }
 
 static void stop(const struct worker *worker)
@@ -108,9 +110,14 @@ static void print_bound(const struct workload *workload, double ours, double ucx
     printf(" | |");
 }
 
+static const char *title_of(const struct workload *workload)
+{
+    return workload->title ? workload->title : workload->name;
+}
+
 static void print_row(const struct workload *workload, const struct worker workers[PEERS])
 {
-    printf("| %s |", workload->title ? workload->title : workload->name);
+    printf("| %s |", title_of(workload));
     for (size_t peer = 0; peer < PEERS; peer++) {
         const double figure = medians[workload - workloads][peer];
 
@@ -128,24 +135,27 @@ static void print_row(const struct workload *workload, const struct worker worke
     fflush(stdout);
 }
 
-static void run(const char *directory, const struct workload *workload, bool print)
+/* Run the rounds on workers that have started, and stop them. Stores the median of each in @middle. */
+static void race(struct worker *workers, size_t count, double *middle)
+{
+    for (size_t round = 0; round < ROUNDS; round++)
+        for (size_t i = 0; i < count; i++)
+            REQUIRE(!workers[i].present || take_turn(&workers[i], &workers[i].figure[round]));
+    for (size_t i = 0; i < count; i++) {
+        struct worker sorted = workers[i];
+
+        stop(&workers[i]);
+        middle[i] = median(sorted.figure, ROUNDS);
+    }
+}
+
+static void run_against_peers(const char *directory, const struct workload *workload, bool print)
 {
     struct worker workers[PEERS] = {0};
-    double warm_up;
 
-    for (size_t peer = 0; peer < PEERS; peer++) {
+    for (size_t peer = 0; peer < PEERS; peer++)
         start(&workers[peer], directory, peer, workload);
-        workers[peer].present = take_turn(&workers[peer], &warm_up);
-    }
-    for (size_t round = 0; round < ROUNDS; round++)
-        for (size_t peer = 0; peer < PEERS; peer++)
-            REQUIRE(!workers[peer].present || take_turn(&workers[peer], &workers[peer].figure[round]));
-    for (size_t peer = 0; peer < PEERS; peer++) {
-        struct worker sorted = workers[peer];
-
-        stop(&workers[peer]);
-        medians[workload - workloads][peer] = median(sorted.figure, ROUNDS);
-    }
+    race(workers, PEERS, medians[workload - workloads]);
     if (print)
         print_row(workload, workers);
 }
@@ -160,6 +170,29 @@ static const struct workload *named(const char *name)
         fprintf(stderr, " %s", workloads[i].name);
     fprintf(stderr, "\n");
     exit(1);
+}
+
+static void run_against_baseline(const char *directory, const struct workload *workload)
+{
+    static bool headed;
+    struct worker pair[2] = {0};
+    double middle[2];
+
+    if (!headed)
+        printf("\n| Nanoseconds | pincache | baseline | Ratio (target) |\n| --- | --- | --- | --- |\n");
+    headed = true;
+    start(&pair[0], directory, OURS, workload);
+    start(&pair[1], directory, OURS, named(workload->baseline));
+    race(pair, 2, middle);
+    if (!pair[0].present) {
+        printf("| %s | | | |\n", title_of(workload));
+        return;
+    }
+
+    const double ratio = median_ratio(pair[0].figure, pair[1].figure);
+    printf("| %s | %.1f | %.1f | %.2f× (at most %g×%s) |\n", title_of(workload), middle[0], middle[1], ratio,
+           workload->target, ratio > workload->target ? ", MISSED" : "");
+    fflush(stdout);
 }
 
 /* @points are pairs of a workload's name and its label, and end with NULL. */
@@ -185,7 +218,7 @@ static void draw_plots(const char *directory)
                                               "churn-99.9", "99.9",     NULL};
 
     draw((struct plot){.file = "hits.svg",
-                       .title = "Acquire and release of a cached buffer",
+                       .title = "From the address of a cached buffer to its key, and release",
                        .x_title = "regions cached"},
          sizes, directory);
     draw((struct plot){.file = "churn.svg",
@@ -210,10 +243,18 @@ int main(int argc, char **argv)
     printf("\n");
 
     for (int i = 2; i < argc; i++)
-        run(argv[1], named(argv[i]), true);
+        if (!named(argv[i])->baseline)
+            run_against_peers(argv[1], named(argv[i]), true);
+    for (int i = 2; i < argc; i++)
+        if (named(argv[i])->baseline)
+            run_against_baseline(argv[1], named(argv[i]));
     if (argc == 2) {
-        for (size_t i = 0; i < WORKLOADS; i++)
-            run(argv[1], &workloads[i], workloads[i].title);
+        for (size_t i = 0; i < WORKLOADS; i++) {
+            if (!workloads[i].baseline)
+                run_against_peers(argv[1], &workloads[i], workloads[i].title);
+            else if (workloads[i].title)
+                run_against_baseline(argv[1], &workloads[i]);
+        }
         draw_plots(argv[1]);
     }
     return 0;

@@ -6,21 +6,37 @@
 
 void peer_touch(const uintptr_t *addrs, size_t count, size_t length)
 {
-    for (size_t i = 0; i < count; i++)
-        peer_put(peer_get(addrs[i], length));
+    uint64_t key, keys = 0;
+
+    for (size_t i = 0; i < count; i++, keys += key)
+        peer_put(peer_get(addrs[i], length, &key));
+    REQUIRE(keys == count * KEY);
 }
 
-void peer_touch_window(const uintptr_t *addrs, size_t count, size_t length)
+void peer_acquire(const uintptr_t *addrs, size_t count, size_t length, void **leases)
 {
-    enum { WINDOW = 32 };
-    peer_lease out[WINDOW];
+    uint64_t key, keys = 0;
 
-    for (size_t i = 0; i < count + WINDOW; i++) {
-        if (i >= WINDOW)
-            peer_put(out[i % WINDOW]);
-        if (i < count)
-            out[i % WINDOW] = peer_get(addrs[i], length);
+    for (size_t i = 0; i < count; i++, keys += key)
+        leases[i] = peer_get(addrs[i], length, &key);
+    REQUIRE(keys == count * KEY);
+}
+
+void peer_replace(const uintptr_t *addrs, size_t count, size_t length, void **leases)
+{
+    uint64_t key, keys = 0;
+
+    for (size_t i = 0; i < count; i++, keys += key) {
+        peer_put(leases[i]);
+        leases[i] = peer_get(addrs[i], length, &key);
     }
+    REQUIRE(keys == count * KEY);
+}
+
+void peer_release(void *const *leases, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        peer_put(leases[i]);
 }
 
 #endif

@@ -21,10 +21,18 @@ static inline int null_unpin(void *context, const struct pincache_region *region
     return 0;
 }
 
+static inline uint64_t null_key(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    (void)region;
+    return KEY;
+}
+
 static inline int null_open_with(int (*pin)(void *context, struct pincache_region *region),
                                  enum pincache_monitor monitor, size_t max_regions, struct pincache **cache)
 {
-    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin, .unpin = null_unpin};
+    const struct pincache_backend backend = {
+        .struct_size = sizeof(backend), .pin = pin, .unpin = null_unpin, .key = null_key};
     const struct pincache_config config = {.struct_size = sizeof(config),
                                            .backend = &backend,
                                            .monitor = monitor,

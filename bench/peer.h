@@ -16,13 +16,23 @@
 #define AMPLE_BYTES ((size_t)1 << 50)
 #define AMPLE_REGIONS 4000000
 
+/* Every backend stores this key in each region, and every timed loop checks the sum of those that it read. */
+#define KEY 7
+
 /* Set up an empty cache or tree. False if the peer sits this workload out. */
 bool peer_open(const char *variant, const struct workload *workload);
 void peer_invalidate(uintptr_t addr, size_t length);
 
-/* From loops.h: acquire and release each address in turn; or keep the last few leases. */
+/* From loops.h. Acquire each address in turn, read its key, and release it. */
 void peer_touch(const uintptr_t *addrs, size_t count, size_t length);
-void peer_touch_window(const uintptr_t *addrs, size_t count, size_t length);
+
+/* The same, but store each lease in @leases; the same, after releasing the one that is there; and release them. */
+void peer_acquire(const uintptr_t *addrs, size_t count, size_t length, void **leases);
+void peer_replace(const uintptr_t *addrs, size_t count, size_t length, void **leases);
+void peer_release(void *const *leases, size_t count);
+
+/* As peer_touch(). Only a peer that has a longer way to the key defines it. */
+__attribute__((weak)) void peer_touch_by_handle(const uintptr_t *addrs, size_t count, size_t length);
 
 /* Only a peer that has a tree defines these. */
 __attribute__((weak)) void peer_tree_insert(uintptr_t addr, size_t length);

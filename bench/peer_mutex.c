@@ -7,6 +7,7 @@
 struct region {
     uintptr_t start, end;
     unsigned holders; /* the tree is one */
+    uint32_t key;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -21,7 +22,7 @@ static int compare(const void *left, const void *right)
 
 static struct region *find(uintptr_t addr, size_t length)
 {
-    struct region *const *const found = tfind(&(struct region){addr, addr + length, 0}, &root, compare);
+    struct region *const *const found = tfind(&(struct region){addr, addr + length, 0, 0}, &root, compare);
 
     return found ? *found : NULL;
 }
@@ -35,24 +36,25 @@ static void drop(struct region *region)
 bool peer_open(const char *variant, const struct workload *workload)
 {
     (void)variant;
-    return !workload->tally && !room_of(workload);
+    return !workload->tally && !capacity_of(workload);
 }
 
 typedef struct region *peer_lease;
 
-static inline peer_lease peer_get(uintptr_t addr, size_t length)
+static inline peer_lease peer_get(uintptr_t addr, size_t length, uint64_t *key)
 {
     pthread_mutex_lock(&lock);
     struct region *region = find(addr, length);
     if (!region) {
         region = malloc(sizeof(*region));
         REQUIRE(region);
-        *region = (struct region){addr, addr + length, 1};
+        *region = (struct region){addr, addr + length, 1, KEY};
         backend_pin();
         REQUIRE(tsearch(region, &root, compare));
     }
     region->holders++;
     pthread_mutex_unlock(&lock);
+    *key = region->key;
     return region;
 }
 

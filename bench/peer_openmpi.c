@@ -8,18 +8,24 @@
 
 #include "peer.h"
 
+struct keyed_registration {
+    mca_rcache_base_registration_t base;
+    uint32_t key;
+};
+
 static mca_rcache_base_module_t *cache;
 static opal_interval_tree_t *tree;
 
 /* grdma has no limit of its own, but evicts when the backend refuses. */
-static size_t room, regions;
+static size_t capacity, regions;
 
 static int pin(void *context, void *base, size_t size, mca_rcache_base_registration_t *registration)
 {
-    (void)context, (void)base, (void)registration;
-    if (room && regions == room)
+    (void)context, (void)base;
+    if (capacity && regions == capacity)
         return OPAL_ERR_OUT_OF_RESOURCE;
     regions++;
+    ((struct keyed_registration *)registration)->key = KEY;
     bytes_pinned += size;
     backend_pin();
     return OPAL_SUCCESS;
@@ -37,15 +43,15 @@ bool peer_open(const char *variant, const struct workload *workload)
     static char name[] = "bench";
     mca_rcache_base_resources_t resources = {
         .cache_name = name,
-        .sizeof_reg = sizeof(mca_rcache_base_registration_t),
+        .sizeof_reg = sizeof(struct keyed_registration),
         .register_mem = pin,
         .deregister_mem = unpin,
     };
 
     (void)variant;
     /* Its hit takes time in proportion to the number of regions. */
-    room = room_of(workload);
-    if (!is_tree_work(workload) && !workload->tally && (room ? room : workload->count) > 1000)
+    capacity = capacity_of(workload);
+    if (!is_tree_work(workload) && !workload->tally && (capacity ? capacity : workload->count) > 1000)
         return false;
     REQUIRE(opal_init(NULL, NULL) == OPAL_SUCCESS);
     opal_set_using_threads(true);
@@ -63,11 +69,12 @@ bool peer_open(const char *variant, const struct workload *workload)
 
 typedef mca_rcache_base_registration_t *peer_lease;
 
-static inline peer_lease peer_get(uintptr_t addr, size_t length)
+static inline peer_lease peer_get(uintptr_t addr, size_t length, uint64_t *key)
 {
     peer_lease lease;
 
     REQUIRE(cache->rcache_register(cache, (void *)addr, length, 0, MCA_RCACHE_ACCESS_ANY, &lease) == OPAL_SUCCESS);
+    *key = ((struct keyed_registration *)lease)->key;
     return lease;
 }
 

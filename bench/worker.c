@@ -1,7 +1,8 @@
 /*
- * Runs one workload on one peer: PEER VARIANT WORKLOAD.
+ * Runs one workload on one peer: PEER VARIANT WORKLOAD [STEPS].
  *
  * For each byte on stdin it runs one turn and prints the figure. A peer that sits the workload out prints nothing.
+ * With STEPS it runs that many steps in profiled_steps() instead, and prints how many operations that was.
  */
 #include <pthread.h>
 #include <sched.h>
@@ -19,6 +20,9 @@
 
 enum { STEP = 1024, STALLS = 9, SAMPLES = 1 << 20 };
 
+/* Leases pass to the releasing thread through a ring, a batch at a time, as completions are polled. */
+enum { RING = 2048, BATCH = 32, SLACK = 8 * BATCH };
+
 static const struct workload *workload;
 static uintptr_t *buffers, *order;
 static size_t order_length, position, length;
@@ -27,10 +31,14 @@ static double counted; /* the figure of a workload that is not timed */
 _Thread_local uint64_t bytes_pinned;
 
 static _Atomic uint64_t pins;
-static _Atomic bool slow_pins, pinning, helper_done;
+static _Atomic bool slow_pins, pinning, helper_done, turn_over;
 static pthread_barrier_t turn_starts, turn_ends;
 static double helper_rate;
 static double samples[SAMPLES]; /* times of single hits */
+
+static _Alignas(64) void *leases[RING];
+static _Alignas(64) _Atomic size_t acquired; /* how many leases have entered the ring */
+static _Alignas(64) _Atomic size_t released; /* how many have left it */
 
 static void spin(double nanoseconds)
 {
@@ -101,8 +109,10 @@ static void populate(void)
     if (is_tree_work(workload))
         for (size_t i = 0; i < workload->count; i++)
             peer_tree_insert(buffers[i], workload->size);
-    else
+    else if (workload->count)
         peer_touch(buffers, workload->count, workload->size);
+    if (workload->work == HIT_WINDOW)
+        peer_acquire(order, workload->out, length, leases);
     if (workload->work == MEMORY)
         counted = (resident_bytes() - before) / (double)workload->count;
 }
@@ -115,6 +125,14 @@ static uintptr_t trace_request(size_t i)
     double weight = 0;
     size_t rank = 0;
 
+    if (workload->work == REALLOCATED) {
+        static void *block;
+
+        free(block);
+        block = malloc(length);
+        REQUIRE(block);
+        return (uintptr_t)block;
+    }
     if (workload->work == SLIDING)
         return BASE + i * (length / 2) % (span + length / 2);
     if (workload->work == WINDOWS)
@@ -130,9 +148,9 @@ static uintptr_t trace_request(size_t i)
 
 static double run_trace(void)
 {
-    const size_t requests = workload->work == SLIDING   ? 4 * workload->count - 2
-                            : workload->work == WINDOWS ? 4000
-                                                        : 100000;
+    const size_t requests = workload->work == SLIDING ? 4 * workload->count - 2
+                            : workload->work == ZIPF  ? 100000
+                                                      : 4000;
     size_t misses = 0, late_hits = 0;
 
     for (size_t i = 0; i < requests; i++) {
@@ -154,12 +172,63 @@ static inline void allocate_and_free(void)
     free(block);
 }
 
+/* Each acquire takes the place of the oldest lease. */
+static void slide_window(const uintptr_t *addrs)
+{
+    static size_t oldest;
+
+    for (size_t done = 0, some; done < STEP; done += some, oldest = (oldest + some) % workload->out) {
+        some = workload->out - oldest < STEP - done ? workload->out - oldest : STEP - done;
+        peer_replace(addrs + done, some, length, leases + oldest);
+    }
+}
+
+/* Spin, but not for a whole time slice if the other thread needs this CPU. */
+static void relax(unsigned *spins)
+{
+    if (++*spins % 4096 == 0)
+        sched_yield();
+}
+
+static void hand_off(const uintptr_t *addrs)
+{
+    size_t at = atomic_load_explicit(&acquired, memory_order_relaxed);
+
+    for (size_t done = 0; done < STEP; done += BATCH) {
+        /* Both atomics pair with release_handed_off(). */
+        for (unsigned spins = 0; at - atomic_load_explicit(&released, memory_order_acquire) > workload->out + SLACK;)
+            relax(&spins);
+        peer_acquire(addrs + done, BATCH, length, leases + at % RING);
+        atomic_store_explicit(&acquired, at += BATCH, memory_order_release);
+    }
+}
+
+/* The helper's turn: release all but the youngest `out` leases, as they come. */
+static void release_handed_off(void)
+{
+    size_t at = atomic_load_explicit(&released, memory_order_relaxed);
+
+    for (unsigned spins = 0; !atomic_load_explicit(&turn_over, memory_order_relaxed); relax(&spins)) {
+        /* Both atomics pair with hand_off(). */
+        const size_t end = atomic_load_explicit(&acquired, memory_order_acquire);
+
+        for (; end - at >= workload->out + BATCH; at += BATCH, spins = 0)
+            peer_release(leases + at % RING, BATCH);
+        if (spins == 0)
+            atomic_store_explicit(&released, at, memory_order_release);
+    }
+}
+
 static void run_step(const uintptr_t *addrs)
 {
     if (workload->work == TREE_FIND) {
         peer_tree_find(addrs, STEP, length);
     } else if (workload->work == HIT_WINDOW) {
-        peer_touch_window(addrs, STEP, length);
+        slide_window(addrs);
+    } else if (workload->work == HIT_HANDOFF) {
+        hand_off(addrs);
+    } else if (workload->work == HIT_HANDLE && peer_touch_by_handle) {
+        peer_touch_by_handle(addrs, STEP, length);
     } else if (workload->work == ALLOCATE) {
         for (size_t i = 0; i < STEP; i++)
             allocate_and_free();
@@ -227,6 +296,8 @@ static void *helper(void *unused)
             const uint64_t done = run_for_a_turn(&at, &elapsed);
 
             helper_rate = (double)done / elapsed;
+        } else if (workload->work == HIT_HANDOFF) {
+            release_handed_off();
         } else if (workload->work == HIT_CHURN) {
             for (const double end = now_ns() + TURN_TIME; now_ns() < end; spin(CHURN_TIME)) {
                 peer_touch(&fresh, 1, length);
@@ -312,17 +383,29 @@ static double churn_turn(void)
     return slow_sample(samples, count);
 }
 
+static void begin_turn(void)
+{
+    atomic_store_explicit(&turn_over, false, memory_order_relaxed);
+    if (workload->work == HIT_SHARED || workload->work == HIT_HANDOFF)
+        pthread_barrier_wait(&turn_starts);
+}
+
+static void end_turn(void)
+{
+    atomic_store_explicit(&turn_over, true, memory_order_relaxed);
+    if (workload->work == HIT_SHARED || workload->work == HIT_HANDOFF)
+        pthread_barrier_wait(&turn_ends);
+}
+
 static double timed_turn(void)
 {
     const uint64_t pins_before = atomic_load_explicit(&pins, memory_order_relaxed);
     const double cpu_before = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     double elapsed;
 
-    if (workload->work == HIT_SHARED)
-        pthread_barrier_wait(&turn_starts);
+    begin_turn();
     const uint64_t done = run_for_a_turn(&position, &elapsed);
-    if (workload->work == HIT_SHARED)
-        pthread_barrier_wait(&turn_ends);
+    end_turn();
 
     /* A hit that registers, or a miss that does not, is some other workload. */
     const bool misses = workload->work == MISS || workload->work == MISS_CPU || workload->work == EVICT;
@@ -332,11 +415,24 @@ static double timed_turn(void)
     return 1 / ((double)done / elapsed + helper_rate);
 }
 
+static void run_steps(size_t steps)
+{
+    for (; steps; steps--, position = (position + STEP) % order_length)
+        run_step(order + position);
+}
+
+/* bench/profile counts the instructions inside this function. */
+static __attribute__((noinline)) void profiled_steps(size_t steps)
+{
+    run_steps(steps);
+    printf("%zu\n", steps * STEP);
+}
+
 int main(int argc, char **argv)
 {
     pthread_t thread;
 
-    REQUIRE(argc == 3);
+    REQUIRE(argc == 3 || argc == 4);
     for (size_t i = 0; i < WORKLOADS; i++)
         if (strcmp(workloads[i].name, argv[2]) == 0)
             workload = &workloads[i];
@@ -351,9 +447,18 @@ int main(int argc, char **argv)
         counted = run_trace();
     else
         populate();
-    if (workload->work == HIT_SHARED || workload->work == HIT_STALLED || workload->work == HIT_CHURN)
+    if (workload->work == HIT_SHARED || workload->work == HIT_HANDOFF || workload->work == HIT_STALLED ||
+        workload->work == HIT_CHURN)
         take_cpu(0);
 
+    if (argc == 4) {
+        begin_turn();
+        run_steps(strtoul(argv[3], NULL, 10)); /* to warm up */
+        profiled_steps(strtoul(argv[3], NULL, 10));
+        end_turn();
+        fflush(stdout);
+        _exit(0);
+    }
     while (getchar() != EOF) {
         printf("%f\n", workload->work == MEMORY || workload->tally ? counted
                        : workload->work == HIT_STALLED             ? stalled_turn()

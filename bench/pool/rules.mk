@@ -10,5 +10,6 @@ $(B)/obj/bench/pool/basic.o tidy/bench/pool/basic.c: private OBJECT_FLAGS = $(OP
 
 $(BENCH)/pool: $(call objects,$(POOL_BENCH_SOURCES)) $(B)/libpincache.so
 	@mkdir -p $(@D)
+	$(call say,LD)
 	$(LINK) $(filter %.o,$^) -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache \
 	    $(addprefix -L,$(shell mpicc --showme:libdirs)) -lopen-pal -lm -o $@
