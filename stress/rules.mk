@@ -6,8 +6,8 @@ TORTURE_WRAPPED := pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock
 TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
 TORTURE_TESTS := $(patsubst stress/schedules/%.c,$(TORTURE)/%,$(wildcard stress/schedules/test_*.c))
-STRESS_SOURCES := $(wildcard stress/schedules/*.c) $(TORTURE_SOURCES)
-$(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks interleavings,\
+STRESS_SOURCES := $(wildcard stress/schedules/*.c stress/host/*.c) $(TORTURE_SOURCES)
+$(foreach goal,stress stress-guest stress-memory stress-fenced stress-hooks stress-host interleavings,\
     $(eval PACKAGES_$(goal) += libcmocka-dev))
 PACKAGES_stress-guest += guest
 
@@ -15,7 +15,7 @@ SECONDS ?= 30
 ROUNDS ?= *
 SEEDED = $(if $(SEED),TEST_SEED='$(SEED)')
 
-.PHONY: stress stress-guest stress-memory stress-fenced stress-hooks stress-build interleavings proofs
+.PHONY: stress stress-guest stress-memory stress-fenced stress-hooks stress-host stress-build interleavings proofs
 stress: $(TORTURE)/torture ## torture the tree, the cache and the pool (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
 	@$(SEEDED) $< '$(SECONDS)' '$(ROUNDS)'
 
@@ -28,13 +28,17 @@ stress-fenced: $(TORTURE)/torture ## the stress without membarrier
 stress-hooks: $(TORTURE)/torture-hooked ## the stress with libpincache-hooks
 	@$(SEEDED) TEST_REQUIRE=hooks $< '$(SECONDS)' '*/kernel/*'
 
+stress-host: $(TORTURE)/host $(TORTURE)/host-hooked ## see that a program which knows nothing of the cache cannot tell
+	@$(SEEDED) $(TORTURE)/host '$(SECONDS)' kernel
+	@$(SEEDED) $(TORTURE)/host-hooked '$(SECONDS)' kernel hooks wide
+
 stress-memory: $(TORTURE)/torture ## the stress, and again for ten times as long, which must take no more memory
 	@$(SEEDED) stress/compare-memory $< '$(SECONDS)' '$(ROUNDS)'
 
 interleavings: $(TORTURE_TESTS) ## run the scripted schedules, the freeze tests and the linearizability check
 	@$(SEEDED) scripts/quietly $^
 
-PROOFS := mutants stress-guest tsan-proofs arm64 model fuzz stress stress-fenced stress-hooks interleavings
+PROOFS := mutants stress-guest tsan-proofs arm64 model fuzz stress stress-fenced stress-hooks stress-host interleavings
 PACKAGES_proofs = $(foreach goal,$(PROOFS),$(PACKAGES_$(goal)))
 proofs: SEED = 1
 proofs: SECONDS = 6
@@ -57,12 +61,17 @@ $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
 
 TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..' -lcmocka
 
-$(TORTURE)/torture-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
+$(TORTURE)/torture-hooked $(TORTURE)/host-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
 
 $(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c \
     tools/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
 	$(call say,LD)
 	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
+
+$(TORTURE)/host $(TORTURE)/host-hooked: $(call objects,$(wildcard stress/host/*.c)) $(TEST_SUPPORT) \
+    $(TORTURE)/libpincache.so.$(ABI)
+	$(call say,LD)
+	$(TORTURE_LINK) -o $@
 
 $(TORTURE)/test_%: $(B)/obj/stress/schedules/test_%.o $(call objects,stress/schedules/script.c) $(TEST_SUPPORT) \
     $(TORTURE)/libpincache.so.$(ABI)

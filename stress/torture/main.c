@@ -36,13 +36,6 @@ struct cast {
     counter done;
 };
 
-static bool is_required(const char *facility)
-{
-    const char *const required = getenv("TEST_REQUIRE");
-
-    return required && strstr(required, facility);
-}
-
 static void act(struct crew *crew, size_t index)
 {
     struct cast *const cast = crew->shared;
@@ -134,22 +127,13 @@ static void run(const struct round *round, double seconds)
     malloc_trim(0);
 }
 
-static bool works(const char *facility, int error)
-{
-    if (error) {
-        printf("skipped: %s does not work here: %s\n", facility, strerror(error));
-        REQUIRE(!is_required(facility), "TEST_REQUIRE names it");
-    }
-    return !error;
-}
-
 static bool backend_works(const struct backend_kind *kind)
 {
     const int error = kind->start();
 
     if (!error)
         kind->stop();
-    return works(kind->name, error);
+    return works_here(kind->name, error);
 }
 
 static bool monitor_works(void)
@@ -160,7 +144,7 @@ static bool monitor_works(void)
 
     if (!error)
         oracle_close(cache);
-    return works("monitor", -error);
+    return works_here("monitor", -error);
 }
 
 static struct round cache_round(const struct backend_kind *kind, enum pincache_monitor monitor,

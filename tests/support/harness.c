@@ -71,12 +71,26 @@ void check_failed(const char *file, int line, const char *condition)
     _exit(1);
 }
 
-void lacks(const char *facility, int error)
+bool is_required(const char *facility)
 {
     const char *const required = getenv("TEST_REQUIRE");
 
+    return required && strstr(required, facility);
+}
+
+bool works_here(const char *facility, int error)
+{
+    if (error) {
+        printf("skipped: %s does not work here: %s\n", facility, strerror(error));
+        CHECK(!is_required(facility));
+    }
+    return !error;
+}
+
+void lacks(const char *facility, int error)
+{
     print_message("%s does not work here: %s\n", facility, strerror(error));
-    if (required && strstr(required, facility))
+    if (is_required(facility))
         fail();
     skip();
     abort();

@@ -51,6 +51,12 @@ _Noreturn void check_failed(const char *file, int line, const char *condition);
 /* Skip the running test, or fail it if TEST_REQUIRE names @facility. */
 _Noreturn void lacks(const char *facility, int error);
 
+/* The same for a program that is not cmocka's: if @error is not 0, print the skip or end the process. */
+bool works_here(const char *facility, int error);
+
+/* Whether TEST_REQUIRE names @facility. */
+bool is_required(const char *facility);
+
 size_t shrunk(size_t count);
 double seconds_now(void);
 

@@ -123,7 +123,6 @@ struct recorder *open_limited(size_t max_bytes, size_t max_regions, enum pincach
     return recorder;
 }
 
-/* Asked of the kernel itself, so that a fault in the library cannot pass for a reason to skip. */
 int stop_in_unpin(struct recorder *recorder, const struct registration *registration)
 {
     (void)registration;
@@ -131,17 +130,25 @@ int stop_in_unpin(struct recorder *recorder, const struct registration *registra
     return 0;
 }
 
-void require_monitor(void)
+/* Asked of the kernel itself, so that a fault in the library cannot pass for a reason to skip. */
+int monitor_error(void)
 {
     struct uffdio_api api = {.api = UFFD_API};
     const int uffd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
 
     if (uffd < 0)
-        lacks("monitor", errno);
+        return errno;
     const bool write_protect = ioctl(uffd, UFFDIO_API, &api) == 0 && api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP;
     close(uffd);
-    if (!write_protect)
-        lacks("monitor", EOPNOTSUPP);
+    return write_protect ? 0 : EOPNOTSUPP;
+}
+
+void require_monitor(void)
+{
+    const int error = monitor_error();
+
+    if (error)
+        lacks("monitor", error);
 }
 
 struct recorder *open_watching(void)

@@ -51,6 +51,9 @@ static inline struct recorder *open_threaded(void)
 /* An on_unpin that holds its thread at the struct stop that `shared` points to. */
 int stop_in_unpin(struct recorder *recorder, const struct registration *registration);
 
+/* 0, or the errno that says why the kernel monitor cannot work here. */
+int monitor_error(void);
+
 /* Skips the test where the kernel monitor cannot work. */
 void require_monitor(void);
 
