@@ -12,6 +12,27 @@ extern "C" {
 struct ibv_mr;
 struct ibv_pd;
 
+/** A lease, and the keys of its memory region. They are valid until pincache_release() ends the lease. */
+struct pincache_verbs_keys {
+    struct pincache_lease *lease;
+    uint32_t lkey, rkey;
+};
+
+/** One whole allocation of a device, such as a GPU, that can be exported as a dmabuf. */
+struct pincache_dmabuf {
+    size_t struct_size;
+    uint64_t tag; /* not 0, and different for each allocation that is ever at this address */
+    void *base;   /* its address, as work requests will give it */
+    size_t length;
+    /*
+     * Returns a dmabuf's descriptor, which the cache closes, or a negative errno. Sets *offset, which starts as 0, to
+     * where base is in that dmabuf; the two must be equal modulo the page size. It runs on the acquiring thread, on a
+     * miss only, once for each attempt to register. It is part of the backend's pin, and has the same rules.
+     */
+    int (*export_fd)(void *context, uint64_t *offset);
+    void *context;
+};
+
 /**
  * Open a cache that registers memory in @pd, which must outlive it.
  *
@@ -19,10 +40,25 @@ struct ibv_pd;
  * optional flag. Rights belong to each request, and a zero-based key cannot be shared, so those are -EINVAL.
  * @config may be NULL, and its backend is ignored. Tagged memory goes to ibv_reg_mr() like any other.
  *
+ * The cache stays within the device's max_mr and max_mr_size. In a process that has called ibv_fork_init(), fork()
+ * first unpins the idle regions, so that the child gets their pages.
+ *
  * Return: as pincache_open().
  */
 int pincache_verbs_open(struct ibv_pd *pd, unsigned extra_access, const struct pincache_config *config,
                         struct pincache **cache);
+
+/**
+ * Lease the whole of @allocation from a cache of pincache_verbs_open(). A miss registers it with ibv_reg_dmabuf_mr().
+ *
+ * This is pincache_acquire_tagged() with PINCACHE_DEVICE added to @flags. The keys serve every address of the
+ * allocation. Of the cache's extra_access, only IBV_ACCESS_RELAXED_ORDERING applies.
+ *
+ * Return: as pincache_acquire(); the error of export_fd; -E2BIG; or -EOPNOTSUPP if libibverbs or the device's driver
+ * has no dmabuf support.
+ */
+int pincache_verbs_acquire_dmabuf(struct pincache *cache, const struct pincache_dmabuf *allocation, unsigned flags,
+                                  struct pincache_verbs_keys *keys);
 
 /** The memory region behind a region of such a cache, valid while it is leased; NULL for NULL. */
 struct ibv_mr *pincache_verbs_mr(const struct pincache_region *region);

@@ -1,4 +1,4 @@
-/* What the backends that pin through the kernel have in common. Uses the public API alone. */
+/* Helpers for the backends that pin through the kernel. Those are libraries of their own, so all here is inline. */
 #ifndef BASE_BACKEND_H
 #define BASE_BACKEND_H
 
@@ -37,15 +37,26 @@ static inline bool backend_may_pass_memlock(void)
     return stat("/proc/self/ns/user", &user) || user.st_ino == first_namespace;
 }
 
+static inline size_t backend_ram(void)
+{
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
+
 /* How much this process can pin: RLIMIT_MEMLOCK where it binds, else RAM. Never 0, which would mean "no limit". */
 static inline size_t backend_max_bytes(void)
 {
-    const size_t ram = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    const size_t ram = backend_ram();
     struct rlimit limit;
 
     if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur >= ram || backend_may_pass_memlock())
         return ram;
     return limit.rlim_cur ? limit.rlim_cur : 1;
+}
+
+/* Whether RLIMIT_MEMLOCK would stop this process's pins before RAM ran out. */
+static inline bool backend_memlock_binds(void)
+{
+    return backend_max_bytes() < backend_ram();
 }
 
 #endif
