@@ -1,0 +1,25 @@
+/* The executable and the shared libraries, as they are loaded. */
+#ifndef PRELOAD_OBJECT_H
+#define PRELOAD_OBJECT_H
+
+#include <link.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct object {
+    const char *path; /* empty for the executable */
+    uintptr_t bias;
+    const ElfW(Phdr) * segments;
+    size_t segment_count;
+};
+
+/* Find the object that @address lies in. The result is valid while that object stays loaded. */
+bool object_at(const void *address, struct object *object);
+
+/* Its segment of this @type that holds @address, or NULL. */
+const ElfW(Phdr) * object_segment(const struct object *object, unsigned type, const void *address);
+
+/* Whether @text occurs in its read-only segments. */
+bool object_has_text(const struct object *object, const char *text);
+
+#endif
