@@ -1,35 +1,81 @@
-/* The malloc family. free is not wrapped: the kernel reports what it unmaps. */
+/*
+ * The malloc family.
+ *
+ * libc maps and unmaps the memory behind its blocks where no wrapper sees. That needs no wrapper: the pages under a
+ * live block cannot go, so it is enough to know when a block begins and when it ends.
+ */
+#include <errno.h>
 #include <malloc.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
-#include "hooks/hooks.h"
+#include "hooks/next.h"
+#include "hooks/notify.h"
+#include "hooks/sanitizer.h"
 
-enum { LONG_BLOCK = 16 << TRUST_PAGE_BITS };
+/*
+ * A caller may use all of malloc_usable_size. glibc rounds a size up by less than this, and then at most to the end of
+ * that page. Other allocators round further, but map their memory through our wrappers.
+ */
+enum { SLACK = 64 };
 
-static ALWAYS_INLINE bool any_trust(uintptr_t addr)
+/* realloc resets every page of a block that is no longer than this. */
+enum { SHORT_BLOCK = 16 * VALIDATION_PAGE };
+
+/*
+ * The next malloc and free, once the wrappers may take their short paths, which is never beside a sanitizer. The size
+ * function is NULL unless it belongs to the allocator: libc's knows nothing of another's blocks.
+ */
+static _Atomic(__typeof__(&malloc)) quick_malloc;
+static _Atomic(__typeof__(&free)) quick_free;
+static _Atomic(__typeof__(&malloc_usable_size)) usable_size;
+
+/* Only the library calls this before our constructor has run, and it does so before it attaches the monitor. */
+bool knows_block_sizes(void)
 {
-    return atomic_load_explicit(&trust[trust_index(addr)], memory_order_relaxed) != TRUST_NONE;
+    if (sanitized())
+        return true;
+    if (!next_same_object(NEXT_free, NEXT_malloc_usable_size))
+        return false;
+    atomic_store_explicit(&usable_size, NEXT(malloc_usable_size), memory_order_relaxed);
+    return true;
 }
 
-static NOINLINE void *distrust_block(void *block, size_t size)
+__attribute__((constructor(102))) static void open_short_paths(void)
 {
-    wrappers_passed |= WRAPPER_BLOCK;
+    if (sanitized())
+        return;
+    knows_block_sizes();
+    atomic_store_explicit(&quick_malloc, NEXT(malloc), memory_order_relaxed);
+    atomic_store_explicit(&quick_free, NEXT(free), memory_order_relaxed);
+}
+
+/* 0 if it is not known. */
+static size_t size_of(void *block)
+{
+    __typeof__(&malloc_usable_size) const function = atomic_load_explicit(&usable_size, memory_order_relaxed);
+
+    return function ? function(block) : 0;
+}
+
+static ALWAYS_INLINE bool needs_reset(uintptr_t addr)
+{
+    return atomic_load_explicit(&page_states[validation_index(addr)], memory_order_relaxed) != PAGE_UNKNOWN;
+}
+
+static NOINLINE void *reset_block(void *block, size_t size)
+{
+    wrappers_reached |= WRAPPER_ALLOCATE;
     if (block)
-        distrust((uintptr_t)block, size);
+        reset_pages((uintptr_t)block, size + SLACK);
     return block;
 }
 
-/* Most blocks lie in one page that nobody trusts, and cost one load; or in two such. */
-static ALWAYS_INLINE void *handed_out(void *block, size_t size)
+/* Most blocks lie in one or two pages that are not validated, and cost two loads. */
+static ALWAYS_INLINE void *allocated(void *block, size_t size)
 {
-    const uintptr_t first = (uintptr_t)block;
-
-    if (unlikely(any_trust(first)))
-        return distrust_block(block, size);
-    if (unlikely((first ^ (first + size)) >> TRUST_PAGE_BITS) &&
-        (size > 1 << TRUST_PAGE_BITS || any_trust(first + size)))
-        return distrust_block(block, size);
+    if (validating() && unlikely(size > VALIDATION_PAGE - SLACK || needs_reset((uintptr_t)block) ||
+                                 needs_reset((uintptr_t)block + size + SLACK)))
+        return reset_block(block, size);
     return block;
 }
 
@@ -40,20 +86,71 @@ static void *refuse(void)
     return NULL;
 }
 
-#define ALLOCATE(name, size, ...)                                      \
-    __extension__({                                                    \
-        __typeof__(&(name)) const next = NEXT(name);                   \
-        likely(next) ? handed_out(next(__VA_ARGS__), size) : refuse(); \
-    })
+/*
+ * A sanitizer's function is reached by a tail call, so that it sees the true caller. LeakSanitizer needs that to know
+ * the dynamic linker's blocks, which it would report as leaks.
+ */
+#define RETURN_ALLOCATION(name, size, ...)           \
+    do {                                             \
+        __typeof__(&(name)) const next = NEXT(name); \
+        if (unlikely(!next))                         \
+            return refuse();                         \
+        if (unlikely(sanitized()))                   \
+            return next(__VA_ARGS__);                \
+        return allocated(next(__VA_ARGS__), size);   \
+    } while (0)
+
+static NOINLINE void *malloc_slowly(size_t size)
+{
+    RETURN_ALLOCATION(malloc, size, size);
+}
 
 EXPORTED void *malloc(size_t size)
 {
-    return ALLOCATE(malloc, size, size);
+    __typeof__(&malloc) const next = atomic_load_explicit(&quick_malloc, memory_order_relaxed);
+
+    return likely(next) ? allocated(next(size), size) : malloc_slowly(size);
 }
 
 EXPORTED void *calloc(size_t nmemb, size_t size)
 {
-    return ALLOCATE(calloc, nmemb * size, nmemb, size);
+    RETURN_ALLOCATION(calloc, nmemb * size, nmemb, size);
+}
+
+EXPORTED void *memalign(size_t alignment, size_t size)
+{
+    RETURN_ALLOCATION(memalign, size, alignment, size);
+}
+
+EXPORTED void *aligned_alloc(size_t alignment, size_t size)
+{
+    RETURN_ALLOCATION(aligned_alloc, size, alignment, size);
+}
+
+EXPORTED void *valloc(size_t size)
+{
+    RETURN_ALLOCATION(valloc, size, size);
+}
+
+/* The caller may use whole pages, of any size. */
+EXPORTED void *pvalloc(size_t size)
+{
+    RETURN_ALLOCATION(pvalloc, size + 0xffff, size);
+}
+
+EXPORTED int posix_memalign(void **memptr, size_t alignment, size_t size)
+{
+    __typeof__(&posix_memalign) const next = NEXT(posix_memalign);
+
+    if (unlikely(!next))
+        return ENOMEM;
+    if (unlikely(sanitized()))
+        return next(memptr, alignment, size);
+
+    const int error = next(memptr, alignment, size);
+    if (!error)
+        allocated(*memptr, size);
+    return error;
 }
 
 EXPORTED void *realloc(void *ptr, size_t size)
@@ -62,67 +159,62 @@ EXPORTED void *realloc(void *ptr, size_t size)
 
     if (unlikely(!next))
         return refuse();
-    /* What stays in place is not handed out anew. Otherwise a block that grows bit by bit would cost quadratic time. */
-    const size_t had = ptr && size > LONG_BLOCK ? NEXT(malloc_usable_size)(ptr) : 0;
-    const uintptr_t old = (uintptr_t)ptr;
-    char *const block = next(ptr, size);
+    if (unlikely(sanitized()))
+        return next(ptr, size);
 
-    if ((uintptr_t)block != old || !had)
-        return handed_out(block, size);
-    if (size > had)
-        handed_out(block + had, size - had);
+    const struct hooks_monitor *const monitor = attached_monitor();
+    const uintptr_t old = (uintptr_t)ptr;
+    const size_t old_size = ptr && (monitor || size > SHORT_BLOCK) ? size_of(ptr) : 0;
+    /* Nobody can tell beforehand whether the block will move. */
+    if (monitor)
+        lose_block(monitor, old, old_size);
+
+    void *const block = next(ptr, size);
+    if ((uintptr_t)block != old || old_size <= SHORT_BLOCK)
+        return allocated(block, size);
+    /*
+     * Resetting all of a block that grows in place, bit by bit, would take quadratic time. A request that has any of
+     * the new bytes is tested at most one page before them: see monitor/validation.h.
+     */
+    const size_t kept = old_size - VALIDATION_PAGE;
+    if (size > old_size)
+        reset_pages(old + kept, size + SLACK - kept);
     return block;
 }
 
-EXPORTED void *memalign(size_t alignment, size_t size)
+/* If the look-up itself frees a block, the block leaks. */
+static NOINLINE void free_slowly(void *block)
 {
-    return ALLOCATE(memalign, size, alignment, size);
+    __typeof__(&free) const next = NEXT(free);
+    const struct hooks_monitor *const monitor = attached_monitor();
+
+    if (monitor && block)
+        lose_block(monitor, (uintptr_t)block, size_of(block));
+    if (next)
+        next(block);
 }
 
-EXPORTED void *aligned_alloc(size_t alignment, size_t size)
+/* The common case of free with a monitor attached: the block lies in one granule, in which nothing is watched. */
+static NOINLINE void free_filtered(void *block, const struct hooks_monitor *monitor)
 {
-    return ALLOCATE(aligned_alloc, size, alignment, size);
+    const uintptr_t first = (uintptr_t)block;
+    const size_t size = atomic_load_explicit(&usable_size, memory_order_relaxed)(block);
+
+    if (unlikely((first ^ (first + size)) >> FILTER_GRANULE_BITS ||
+                 filter_entry_of(monitor, first >> FILTER_GRANULE_BITS).ranges))
+        lose_block(monitor, first, size);
+    atomic_load_explicit(&quick_free, memory_order_relaxed)(block);
 }
 
-EXPORTED void *valloc(size_t size)
+EXPORTED void free(void *ptr)
 {
-    return ALLOCATE(valloc, size, size);
-}
+    __typeof__(&free) const next = atomic_load_explicit(&quick_free, memory_order_relaxed);
+    const struct hooks_monitor *const monitor = attached_monitor();
 
-/* The caller may use whole pages, of any size. */
-EXPORTED void *pvalloc(size_t size)
-{
-    return ALLOCATE(pvalloc, size + 0xffff, size);
-}
-
-EXPORTED int posix_memalign(void **memptr, size_t alignment, size_t size)
-{
-    __typeof__(&posix_memalign) const next = NEXT(posix_memalign);
-    const int error = next ? next(memptr, alignment, size) : ENOMEM;
-
-    if (!error)
-        handed_out(*memptr, size);
-    return error;
-}
-
-/* A sanitizer's malloc comes before ours and never calls it, but tells of each block. */
-typedef int install_function(void (*on_malloc)(const volatile void *block, size_t size),
-                             void (*on_free)(const volatile void *block));
-extern install_function sanitizer_install __asm__("__sanitizer_install_malloc_and_free_hooks")
-    __attribute__((weak)) EXPORTED;
-
-static void on_sanitized_malloc(const volatile void *block, size_t size)
-{
-    handed_out((void *)(uintptr_t)block, size);
-}
-
-static void on_sanitized_free(const volatile void *block)
-{
-    (void)block;
-}
-
-__attribute__((constructor)) static void listen_to_a_sanitizer(void)
-{
-    if (sanitizer_install)
-        sanitizer_install(on_sanitized_malloc, on_sanitized_free);
+    if (unlikely(!next))
+        free_slowly(ptr);
+    else if (monitor && ptr)
+        free_filtered(ptr, monitor);
+    else
+        next(ptr);
 }

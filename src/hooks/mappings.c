@@ -1,57 +1,219 @@
-/* The calls that make mappings. Only pages that are new are reported, as the others may have valid regions. */
+/*
+ * The calls that map, unmap, discard and truncate, by name or through syscall().
+ *
+ * Each invalidates what it may take away before it runs, since another thread can have the address as soon as the
+ * kernel has unmapped it. Afterwards it invalidates the pages that are new, and only those.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "hooks/hooks.h"
+#include "hooks/next.h"
+#include "hooks/notify.h"
 
-/* The whole pages that growth from @old_end to @new_end adds. */
+/* Older headers lack these. */
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+#ifndef SYS_process_madvise
+#define SYS_process_madvise 440
+#endif
+enum { ADVICE_COLD = 20, ADVICE_POPULATE_WRITE = 23, ADVICE_COLLAPSE = 25, ADVICE_GUARD_REMOVE = 103 };
+
+#define LARGEST_PAGE ((size_t)1 << 30)
+
+static uintptr_t page_up(uintptr_t addr)
+{
+    return addr + -addr % getauxval(AT_PAGESZ);
+}
+
+/* The whole pages between two ends of a mapping go, or are new. */
+static void shrinking(uintptr_t old_end, uintptr_t new_end)
+{
+    if (new_end < old_end && page_up(new_end) < old_end)
+        lose_pages(page_up(new_end), old_end - page_up(new_end));
+}
+
 static void grown(uintptr_t old_end, uintptr_t new_end)
 {
-    const uintptr_t first = old_end + -old_end % getauxval(AT_PAGESZ);
+    if (page_up(old_end) < new_end)
+        new_mapping(page_up(old_end), new_end - page_up(old_end));
+}
 
-    if (first < new_end)
-        mapped((const void *)first, new_end - first);
+/* The kernel rounds a mapping of huge pages up to their size, which is at most the alignment of its address. */
+static size_t huge_length(uintptr_t addr, size_t length)
+{
+    return length + -length % ((addr | LARGEST_PAGE) & -(addr | LARGEST_PAGE));
+}
+
+static bool on_file_system(int fd, const char *path, uint32_t magic)
+{
+    const int saved_errno = errno;
+    struct statfs system;
+    const bool is = (path ? statfs(path, &system) : fstatfs(fd, &system)) == 0 && (uint32_t)system.f_type == magic;
+
+    errno = saved_errno;
+    return is;
+}
+
+static void before_mmap(uintptr_t addr, size_t length, int flags, int fd)
+{
+    if (!(flags & MAP_FIXED) || !attached_monitor())
+        return;
+
+    const bool huge = flags & MAP_ANONYMOUS ? flags & MAP_HUGETLB : on_file_system(fd, NULL, HUGETLBFS_MAGIC);
+    lose_pages(addr, huge ? huge_length(addr, length) : length);
+}
+
+static void before_mremap(uintptr_t addr, size_t old_length, size_t new_length, int flags, uintptr_t target)
+{
+    if (flags & MREMAP_FIXED)
+        lose_pages(target, new_length);
+    if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) || (flags & MREMAP_MAYMOVE && new_length > old_length))
+        lose_pages(addr, old_length);
+    else
+        shrinking(addr + old_length, addr + new_length);
+}
+
+static void after_mremap(uintptr_t addr, size_t old_length, size_t new_length, uintptr_t result)
+{
+    grown(result + (result == addr ? old_length : 0), result + new_length);
+}
+
+/* Advice that is not known to be harmless counts as a discard. */
+static bool keeps_pages(int advice)
+{
+    return (advice >= MADV_NORMAL && advice <= MADV_WILLNEED) ||
+           (advice >= MADV_DONTFORK && advice <= MADV_KEEPONFORK) ||
+           (advice >= ADVICE_COLD && advice <= ADVICE_POPULATE_WRITE) || advice == ADVICE_COLLAPSE ||
+           advice == ADVICE_GUARD_REMOVE;
+}
+
+static void before_madvise(uintptr_t addr, size_t length, int advice)
+{
+    const struct hooks_monitor *const monitor = attached_monitor();
+
+    if (!monitor || keeps_pages(advice))
+        return;
+    lose_pages(addr, length);
+    if (advice == MADV_REMOVE && length)
+        monitor->lose_files_at(addr, addr + (length - 1));
+}
+
+static void before_shmdt(uintptr_t addr)
+{
+    const struct hooks_monitor *const monitor = attached_monitor();
+
+    if (monitor && addr == page_up(addr))
+        monitor->lose_segment(addr);
+}
+
+/* If the size cannot be had, everything above counts. */
+static size_t segment_size(int id)
+{
+    const int saved_errno = errno;
+    struct shmid_ds segment;
+    const size_t size = shmctl(id, IPC_STAT, &segment) == 0 ? segment.shm_segsz : SIZE_MAX / 2;
+
+    errno = saved_errno;
+    return size;
+}
+
+/* Nothing tells whether a segment has huge pages. */
+static void before_shmat(int id, uintptr_t addr, int flags)
+{
+    const uintptr_t start = addr - addr % (uintptr_t)SHMLBA;
+
+    if (flags & SHM_REMAP && attached_monitor())
+        lose_pages(start, huge_length(start, segment_size(id)));
+}
+
+static void after_shmat(int id, uintptr_t result)
+{
+    if (validating() || attached_monitor())
+        new_mapping(result, segment_size(id));
+}
+
+/* The file is @path, or @fd if that is NULL. It loses its pages from @offset on, if it is that long. */
+static void before_cut(int fd, const char *path, off_t offset)
+{
+    const struct hooks_monitor *const monitor = attached_monitor();
+    const int saved_errno = errno;
+    struct stat file;
+
+    /* On overlayfs, the list of mappings may show the inode of a lower file. */
+    if (monitor && (path ? stat(path, &file) : fstat(fd, &file)) == 0 && offset < file.st_size)
+        monitor->lose_file(on_file_system(fd, path, OVERLAYFS_SUPER_MAGIC) ? ANY_FILE : file.st_ino);
+    errno = saved_errno;
+}
+
+/* Plain allocation keeps the pages. Every other mode punches, zeroes or shifts them. */
+static void before_fallocate(int fd, int mode, off_t offset)
+{
+    if (mode & ~FALLOC_FL_KEEP_SIZE)
+        before_cut(fd, NULL, offset);
 }
 
 EXPORTED void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
 {
-    __typeof__(&mmap) const next = NEXT(mmap);
-    void *const memory = next ? next(addr, len, prot, flags, fd, offset)
-                              : (void *)syscall(SYS_mmap, addr, len, (long)prot, (long)flags, (long)fd, offset);
+    before_mmap((uintptr_t)addr, len, flags, fd);
 
-    wrappers_passed |= WRAPPER_MMAP;
+    void *const memory = NEXT(mmap)(addr, len, prot, flags, fd, offset);
+    wrappers_reached |= WRAPPER_MAPPING;
     if (memory != MAP_FAILED)
-        mapped(memory, len);
+        new_mapping((uintptr_t)memory, len);
     return memory;
 }
 
-EXPORTED void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
-    __attribute__((alias("mmap")));
+EXPORTED int munmap(void *addr, size_t len)
+{
+    wrappers_reached |= WRAPPER_MAPPING;
+    lose_pages((uintptr_t)addr, len);
+    return NEXT(munmap)(addr, len);
+}
 
 EXPORTED void *mremap(void *addr, size_t old_len, size_t new_len, int flags, ...)
 {
     va_list arguments;
 
     va_start(arguments, flags);
-    void *const wanted = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
+    void *const target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
     va_end(arguments);
+    before_mremap((uintptr_t)addr, old_len, new_len, flags, (uintptr_t)target);
 
-    void *const memory = NEXT(mremap)(addr, old_len, new_len, flags, wanted);
-    wrappers_passed |= WRAPPER_MREMAP;
+    void *const memory = NEXT(mremap)(addr, old_len, new_len, flags, target);
+    wrappers_reached |= WRAPPER_MAPPING;
     if (memory != MAP_FAILED)
-        grown((uintptr_t)memory + (memory == addr ? old_len : 0), (uintptr_t)memory + new_len);
+        after_mremap((uintptr_t)addr, old_len, new_len, (uintptr_t)memory);
     return memory;
+}
+
+EXPORTED int madvise(void *addr, size_t len, int advice)
+{
+    wrappers_reached |= WRAPPER_MAPPING;
+    before_madvise((uintptr_t)addr, len, advice);
+    return NEXT(madvise)(addr, len, advice);
 }
 
 EXPORTED void *sbrk(intptr_t delta)
 {
-    void *const before = NEXT(sbrk)(delta);
+    if (delta < 0) {
+        const uintptr_t end = (uintptr_t)NEXT(sbrk)(0);
 
-    wrappers_passed |= WRAPPER_SBRK;
+        shrinking(end, end + (uintptr_t)delta);
+    }
+
+    void *const before = NEXT(sbrk)(delta);
+    wrappers_reached |= WRAPPER_MAPPING;
     if (before != (void *)-1 && delta > 0)
         grown((uintptr_t)before, (uintptr_t)before + (uintptr_t)delta);
     return before;
@@ -60,8 +222,12 @@ EXPORTED void *sbrk(intptr_t delta)
 EXPORTED int brk(void *addr)
 {
     const uintptr_t before = (uintptr_t)NEXT(sbrk)(0);
-    const int result = NEXT(brk)(addr);
 
+    /* brk(NULL) only asks where the heap ends. */
+    if (addr)
+        shrinking(before, (uintptr_t)addr);
+
+    const int result = NEXT(brk)(addr);
     if (result == 0)
         grown(before, (uintptr_t)addr);
     return result;
@@ -69,16 +235,137 @@ EXPORTED int brk(void *addr)
 
 EXPORTED void *shmat(int shmid, const void *shmaddr, int shmflg)
 {
+    before_shmat(shmid, (uintptr_t)shmaddr, shmflg);
+
     void *const memory = NEXT(shmat)(shmid, shmaddr, shmflg);
-    struct shmid_ds segment;
-
-    wrappers_passed |= WRAPPER_SHMAT;
-    if (memory == (void *)-1)
-        return memory;
-
-    const int saved_errno = errno;
-    /* A region too many dies if the size cannot be had. */
-    mapped(memory, shmctl(shmid, IPC_STAT, &segment) == 0 ? segment.shm_segsz : UINTPTR_MAX - (uintptr_t)memory);
-    errno = saved_errno;
+    wrappers_reached |= WRAPPER_MAPPING;
+    if (memory != (void *)-1)
+        after_shmat(shmid, (uintptr_t)memory);
     return memory;
 }
+
+EXPORTED int shmdt(const void *shmaddr)
+{
+    wrappers_reached |= WRAPPER_MAPPING;
+    before_shmdt((uintptr_t)shmaddr);
+    return NEXT(shmdt)(shmaddr);
+}
+
+EXPORTED int truncate(const char *file, off_t length)
+{
+    before_cut(-1, file, length);
+    return NEXT(truncate)(file, length);
+}
+
+EXPORTED int ftruncate(int fd, off_t length)
+{
+    before_cut(fd, NULL, length);
+    return NEXT(ftruncate)(fd, length);
+}
+
+EXPORTED int fallocate(int fd, int mode, off_t offset, off_t len)
+{
+    before_fallocate(fd, mode, offset);
+    return NEXT(fallocate)(fd, mode, offset, len);
+}
+
+_Static_assert(sizeof(off_t) == sizeof(off64_t), "the 64 forms are the same functions");
+EXPORTED void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
+    __attribute__((alias("mmap")));
+EXPORTED int truncate64(const char *file, off64_t length) __attribute__((alias("truncate")));
+EXPORTED int ftruncate64(int fd, off64_t length) __attribute__((alias("ftruncate")));
+EXPORTED int fallocate64(int fd, int mode, off64_t offset, off64_t len) __attribute__((alias("fallocate")));
+
+enum { SYSCALL_ARGUMENTS = 6 };
+
+/* Returns the end of the heap if the call is brk. */
+static uintptr_t before_syscall(long number, const uintptr_t arg[SYSCALL_ARGUMENTS])
+{
+    uintptr_t heap_end = 0;
+
+    switch (number) {
+    case SYS_mmap:
+        before_mmap(arg[0], arg[1], (int)arg[3], (int)arg[4]);
+        break;
+    case SYS_munmap:
+    case SYS_remap_file_pages:
+        lose_pages(arg[0], arg[1]);
+        break;
+    case SYS_mremap:
+        before_mremap(arg[0], arg[1], arg[2], (int)arg[3], arg[4]);
+        break;
+    case SYS_madvise:
+        before_madvise(arg[0], arg[1], (int)arg[2]);
+        break;
+    case SYS_process_madvise:
+        /* The ranges are behind a pointer that only the kernel can check. */
+        if (!keeps_pages((int)arg[3]))
+            lose_pages(0, SIZE_MAX);
+        break;
+    case SYS_brk:
+        heap_end = (uintptr_t)NEXT(syscall)(SYS_brk, 0L);
+        if (arg[0])
+            shrinking(heap_end, arg[0]);
+        break;
+    case SYS_shmat:
+        before_shmat((int)arg[0], arg[1], (int)arg[2]);
+        break;
+    case SYS_shmdt:
+        before_shmdt(arg[0]);
+        break;
+    case SYS_truncate:
+        before_cut(-1, (const char *)arg[0], (off_t)arg[1]);
+        break;
+    case SYS_ftruncate:
+        before_cut((int)arg[0], NULL, (off_t)arg[1]);
+        break;
+    case SYS_fallocate:
+        before_fallocate((int)arg[0], (int)arg[1], (off_t)arg[2]);
+        break;
+    default:
+        break;
+    }
+    return heap_end;
+}
+
+static void after_syscall(long number, const uintptr_t arg[SYSCALL_ARGUMENTS], uintptr_t heap_end, uintptr_t result)
+{
+    if (number == SYS_mmap)
+        new_mapping(result, arg[1]);
+    else if (number == SYS_mremap)
+        after_mremap(arg[0], arg[1], arg[2], result);
+    else if (number == SYS_brk)
+        grown(heap_end, result);
+    else if (number == SYS_shmat)
+        after_shmat((int)arg[0], result);
+}
+
+/* Like libc's, this takes six arguments, however many were passed. */
+EXPORTED long syscall(long sysno, ...)
+{
+    uintptr_t arg[SYSCALL_ARGUMENTS];
+    va_list arguments;
+
+    va_start(arguments, sysno);
+    for (size_t i = 0; i < SYSCALL_ARGUMENTS; i++)
+        arg[i] = va_arg(arguments, uintptr_t);
+    va_end(arguments);
+
+    const uintptr_t heap_end = before_syscall(sysno, arg);
+    const long result = NEXT(syscall)(sysno, arg[0], arg[1], arg[2], arg[3], arg[4], arg[5]);
+    if (result != -1)
+        after_syscall(sysno, arg, heap_end, (uintptr_t)result);
+    return result;
+}
+
+EXPORTED int remap_file_pages(void *start, size_t size, int prot, size_t pgoff, int flags)
+{
+    return (int)syscall(SYS_remap_file_pages, start, size, (long)prot, pgoff, (long)flags);
+}
+
+#if __GLIBC_PREREQ(2, 36)
+EXPORTED ssize_t process_madvise(int pid_fd, const struct iovec *iov, size_t count, int advice, unsigned flags)
+{
+    return syscall(SYS_process_madvise, (long)pid_fd, iov, count, (long)advice, (long)flags);
+}
+#endif

@@ -2,33 +2,222 @@
 
 #include <errno.h>
 #include <pincache/pincache.h>
+#include <signal.h>
+#include <stdlib.h>
 
-bool hooks_attach(monitor_listener *listener, struct monitor_failure *failure)
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/os.h"
+#include "monitor/hooks_files.h"
+#include "monitor/wrappers.h"
+
+#define FILTER_SIZE (FILTER_ENTRIES * sizeof(uint64_t))
+
+/* The child of a fork starts with no cache. It keeps the wrappers attached until it has opened and closed one. */
+struct attachments {
+    pthread_mutex_t lock;
+    size_t count;
+    _Atomic bool bypassed; /* another library has redirected the calls since the first attach */
+    _Atomic int64_t next_test;
+};
+
+FORK_WIPED(struct attachments, attachments);
+
+static void lose_file(uint64_t inode);
+static void lose_files_at(uintptr_t first, uintptr_t last);
+static void lose_segment(uintptr_t addr);
+
+/* Its filter and listener are set once, and stay: a wrapper on another thread may still use them after a detach. */
+static struct hooks_monitor monitor = {
+    .lose_file = lose_file, .lose_files_at = lose_files_at, .lose_segment = lose_segment};
+
+static void lose_file(uint64_t inode)
 {
-    (void)listener;
-    *failure = (struct monitor_failure){-EOPNOTSUPP, "libpincache-hooks does not wrap free"};
-    return false;
+    hooks_lose_file(monitor.listener, inode);
 }
 
-void hooks_detach(void)
+static void lose_files_at(uintptr_t first, uintptr_t last)
 {
+    hooks_lose_files_at(monitor.listener, first, last);
 }
 
-int hooks_can_watch(uintptr_t first, uintptr_t last)
+static void lose_segment(uintptr_t addr)
 {
-    (void)first;
-    (void)last;
-    return PINCACHE_UNCACHED_REFUSED;
+    hooks_lose_segment(monitor.listener, addr);
+}
+
+static struct filter_entry with_part(struct filter_entry entry, struct filter_entry part)
+{
+    if (!entry.ranges)
+        return part;
+    return (struct filter_entry){entry.ranges + 1, MIN(entry.first, part.first), MAX(entry.last, part.last)};
+}
+
+static struct filter_entry without_part(struct filter_entry entry)
+{
+    entry.ranges--;
+    return entry;
+}
+
+/*
+ * Add a range to the filter, or take it out. Relaxed order is enough. A merged region is added before its sources are
+ * taken out, so an entry that covers a cached block covers it in every later value too.
+ */
+static void update_filter(uintptr_t first, uintptr_t last, bool add)
+{
+    const uintptr_t start = first >> FILTER_GRANULE_BITS;
+    /* One more than the whole filter, so that the first entry is also covered whole. */
+    const uintptr_t end = MIN(last >> FILTER_GRANULE_BITS, start + FILTER_ENTRIES);
+
+    for (uintptr_t granule = start; granule <= end; granule++) {
+        _Atomic uint64_t *const word = &monitor.filter[filter_index(granule)];
+        union filter_word old = {atomic_load_explicit(word, memory_order_relaxed)}, updated;
+
+        do
+            updated.entry = add ? with_part(old.entry, filter_part(granule, first, last)) : without_part(old.entry);
+        while (!atomic_compare_exchange_weak_explicit(word, &old.bits, updated.bits, memory_order_relaxed,
+                                                      memory_order_relaxed));
+    }
 }
 
 void hooks_watch(uintptr_t first, uintptr_t last)
 {
-    (void)first;
-    (void)last;
+    update_filter(first, last, true);
 }
 
 void hooks_unwatch(uintptr_t first, uintptr_t last)
 {
-    (void)first;
-    (void)last;
+    update_filter(first, last, false);
+}
+
+/* Whether the listener hears of a watched block that goes by realloc, or else by free. */
+static bool sees_block_go(bool by_realloc)
+{
+    /* Volatile, or the compiler would remove the calls. */
+    void *volatile block = malloc(1);
+    const uintptr_t addr = (uintptr_t)block;
+
+    if (!block)
+        return false;
+    hooks_watch(addr, addr);
+    wrappers_reached(WRAPPER_FREE);
+    void *volatile const moved = by_realloc ? realloc(block, 2 * (size_t)VALIDATION_PAGE) : NULL;
+    if (!moved)
+        free(block);
+
+    const bool seen = wrappers_reached(WRAPPER_FREE);
+    hooks_unwatch(addr, addr);
+    free(moved);
+    return seen;
+}
+
+static bool refuse(struct monitor_failure *failure, int error, const char *step)
+{
+    *failure = (struct monitor_failure){error, step};
+    return false;
+}
+
+static void turn_wrappers_off(void)
+{
+    atomic_store_explicit(&HOOKS_SHARED->monitor, NULL, memory_order_relaxed);
+}
+
+static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure *failure)
+{
+    const struct hooks_monitor *served = NULL;
+
+    if (!&HOOKS_SHARED)
+        return refuse(failure, -EOPNOTSUPP, "libpincache-hooks is not loaded; link it, or name it in LD_PRELOAD");
+    if (!HOOKS_SHARED->knows_block_sizes())
+        return refuse(failure, -EOPNOTSUPP, "the allocator has no malloc_usable_size of its own");
+    if (!monitor.filter) {
+        monitor.listener = listener;
+        monitor.filter = os_reserve(FILTER_SIZE);
+        if (!monitor.filter)
+            return refuse(failure, -ENOMEM, "the filter for free cannot be mapped");
+        fork_wipe((void *)monitor.filter, FILTER_SIZE);
+    }
+    /* Pairs with the load in attached_monitor() in the hooks. */
+    if (!atomic_compare_exchange_strong_explicit(&HOOKS_SHARED->monitor, &served, &monitor, memory_order_seq_cst,
+                                                 memory_order_relaxed) &&
+        served != &monitor)
+        return refuse(failure, -EOPNOTSUPP, "libpincache-hooks serves another copy of libpincache in this process");
+
+    const char *const cause =
+        !sees_block_go(false) || !sees_block_go(true)
+            ? "free does not reach libpincache-hooks; load it at the start, and ahead of the allocator"
+        : !wrappers_see_threads() ? "pthread_create does not reach libpincache-hooks"
+                                  : NULL;
+    if (cause)
+        turn_wrappers_off();
+    return !cause || refuse(failure, -EOPNOTSUPP, cause);
+}
+
+/* Unmaps may have gone unseen, so every region dies, and no new one is cached. */
+static void give_up(void)
+{
+    atomic_store_explicit(&attachments->bypassed, true, memory_order_relaxed);
+    monitor.listener(EVENT_PAGES_LOST, 0, UINTPTR_MAX);
+}
+
+static bool attach_locked(monitor_listener *listener, struct monitor_failure *failure)
+{
+    if (attachments->count == 0) {
+        if (!turn_wrappers_on(listener, failure))
+            return false;
+        atomic_store_explicit(&attachments->bypassed, false, memory_order_relaxed);
+    }
+    if (!atomic_load_explicit(&attachments->bypassed, memory_order_relaxed) && wrappers_see_mappings()) {
+        attachments->count++;
+        return true;
+    }
+    if (attachments->count)
+        give_up();
+    else
+        turn_wrappers_off();
+    return refuse(failure, -EOPNOTSUPP,
+                  "munmap and its kin do not reach libpincache-hooks; turn off the memory hooks of other libraries");
+}
+
+bool hooks_attach(monitor_listener *listener, struct monitor_failure *failure)
+{
+    pthread_mutex_lock(&attachments->lock);
+    const bool attached = attach_locked(listener, failure);
+    pthread_mutex_unlock(&attachments->lock);
+    return attached;
+}
+
+void hooks_detach(void)
+{
+    pthread_mutex_lock(&attachments->lock);
+    if (--attachments->count == 0)
+        turn_wrappers_off();
+    pthread_mutex_unlock(&attachments->lock);
+}
+
+/*
+ * rt_sigprocmask reads the new mask before it looks at its first argument. So with an invalid one it changes nothing,
+ * and its error tells whether the address is readable. No kernel lacks the call, and no sandbox forbids it.
+ */
+static bool is_readable(uintptr_t addr)
+{
+    /* A null pointer would mean "no new mask". */
+    const uintptr_t word = addr & ~(uintptr_t)7;
+
+    return word && syscall(SYS_rt_sigprocmask, -1L, word, NULL, (long)(NSIG / 8)) == -1 && errno == EINVAL;
+}
+
+int hooks_can_watch(uintptr_t first, uintptr_t last)
+{
+    if (!wrappers_still_see_mappings(&attachments->next_test))
+        give_up();
+    if (atomic_load_explicit(&attachments->bypassed, memory_order_relaxed))
+        return PINCACHE_UNCACHED_REFUSED;
+
+    /* A device's allocation is unreadable throughout, so the two ends tell. */
+    const int saved_errno = errno;
+    const bool one_page = (first ^ last) >> VALIDATION_PAGE_BITS == 0;
+    const bool readable = is_readable(last) && (one_page || is_readable(first));
+    errno = saved_errno;
+    return readable ? MONITOR_WATCHING : PINCACHE_UNCACHED_UNREADABLE;
 }

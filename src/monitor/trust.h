@@ -1,18 +1,21 @@
-/* The monitor's side of the hooks (see handouts.h): whether they are in force, and giving trust. */
+/* The old names of validation.h. */
 #ifndef MONITOR_TRUST_H
 #define MONITOR_TRUST_H
 
-#include <stdbool.h>
-
 #include "monitor/handouts.h"
+#include "monitor/uffd.h"
+#include "monitor/wrappers.h"
 
-/* The hooks' table, if they are loaded, will call @report, and are reached by every call that they wrap. Else NULL. */
-_Atomic uint8_t *trust_attach(monitor_listener *report);
+#define trust_attach(listener) (validation_attach(listener), validation_table)
+#define trust_mappings_wrapped wrappers_see_mappings
 
-/* Whether mappings still pass the hooks. Other libraries rewrite calls to these when they start, which may be late. */
-bool trust_mappings_wrapped(void);
+static inline bool trust_probe(int uffd, _Atomic uint8_t *page)
+{
+    _Atomic uint8_t *const entry = validation_begin((uintptr_t)(page - HOOKS_SHARED->pages) << VALIDATION_PAGE_BITS, 1);
+    const bool idle = uffd_probe(uffd) == UFFD_IDLE;
 
-/* Whether no event is in flight on @uffd. If so, @entry is trusted, unless a handout or another thread came between. */
-bool trust_probe(int uffd, _Atomic uint8_t *entry);
+    validation_end(entry, idle);
+    return idle;
+}
 
 #endif

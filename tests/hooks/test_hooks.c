@@ -1,4 +1,5 @@
-/* libpincache-hooks, linked: hits make no system call, and every wrapped way to get an address back is still safe. */
+/* libpincache-hooks under the kernel monitor: hits make no system call, and every wrapped way to get an address back is
+ * still safe. */
 #include <malloc.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -9,6 +10,7 @@
 
 #include <linux/userfaultfd.h>
 
+#include "raw.h"
 #include "support/recorder.h"
 #include "support/ucx.h"
 
@@ -102,14 +104,13 @@ static struct stop go;
 static void *unmap_victim(void *unused)
 {
     stop_here(&go);
-    CHECK(syscall(SYS_munmap, victim, SIZE) == 0);
+    CHECK(raw_munmap(victim, SIZE) == 0);
     return unused;
 }
 
 static char *map_raw(char *at, int flags)
 {
-    return (char *)syscall(SYS_mmap, at, SIZE, (long)(PROT_READ | PROT_WRITE),
-                           (long)(MAP_PRIVATE | MAP_ANONYMOUS | flags), -1L, 0L);
+    return raw_mmap(at, SIZE, flags);
 }
 
 static bool in_victim(const void *addr)
@@ -124,8 +125,8 @@ static bool hits(const void *addr)
 }
 
 /*
- * Cache and trust a mapping at @at, or where the kernel would put the next one. With its unmap in flight, have @reuse
- * get the address back, and return what that says: whether a lookup there hit.
+ * Cache and validate a mapping at @at, or where the kernel would put the next one. With its unmap in flight, have
+ * @reuse get the address back, and return what that says: whether a lookup there hit.
  */
 static bool hits_after(bool (*reuse)(void), char *(*at)(void))
 {
@@ -179,6 +180,11 @@ static bool by_mmap(void)
     return hits(victim) || hits(victim + SIZE - 1);
 }
 
+static bool by_syscall(void)
+{
+    return hits((char *)syscall(SYS_mmap, victim, SIZE, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS), -1L, 0L));
+}
+
 static bool by_growing(void)
 {
     CHECK(mremap(victim - PAGE, PAGE, PAGE + SIZE, 0) == victim - PAGE);
@@ -214,6 +220,7 @@ TEST(test_a_new_mapping_is_never_stale_unless_it_is_made_raw)
 {
     assert_true(hits_after(by_raw_mmap, after_a_page));
     assert_false(hits_after(by_mmap, after_a_page));
+    assert_false(hits_after(by_syscall, after_a_page));
     assert_false(hits_after(by_growing, after_a_page));
     assert_false(hits_after(by_moving, after_a_page));
     assert_false(hits_after(by_shmat, after_a_page));

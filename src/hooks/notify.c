@@ -1,0 +1,100 @@
+#include "hooks/notify.h"
+
+#include "hooks/next.h"
+
+/* For a block of more granules, searching the caches is as quick as reading the filter. */
+enum { MAX_FILTERED_GRANULES = 64 };
+
+_Alignas(CACHE_LINE) _Atomic uint8_t page_states[VALIDATION_ENTRIES];
+THREAD_LOCAL unsigned wrappers_reached;
+
+static unsigned take_wrappers_reached(void)
+{
+    const unsigned reached = wrappers_reached;
+
+    wrappers_reached = 0;
+    return reached;
+}
+
+_Alignas(CACHE_LINE) struct hooks_shared shared = {
+    .pages = page_states,
+    .wrappers_reached = take_wrappers_reached,
+    .knows_block_sizes = knows_block_sizes,
+};
+
+EXPORTED struct hooks_shared *const HOOKS_SHARED = &shared;
+
+/* The last byte of a range that is not empty. The caller's arguments are unchecked, so the sum may overflow. */
+static uintptr_t last_of(uintptr_t first, size_t length)
+{
+    return first + MIN(length - 1, UINTPTR_MAX - first);
+}
+
+/* Most entries of a long block are reset already, so they are read eight at a time. */
+static bool eight_unknown(size_t index)
+{
+    typedef _Atomic uint64_t __attribute__((may_alias)) eight_entries;
+
+    return !atomic_load_explicit((eight_entries *)__builtin_assume_aligned(&page_states[index], 8),
+                                 memory_order_relaxed);
+}
+
+void reset_pages(uintptr_t first, size_t size)
+{
+    if (!validating() || !size)
+        return;
+
+    const size_t pages = (last_of(first, size) >> VALIDATION_PAGE_BITS) - (first >> VALIDATION_PAGE_BITS) + 1;
+    const size_t start = validation_index(first), end = start + MIN(pages, VALIDATION_ENTRIES);
+    for (size_t group = start / 8 * 8; group < end; group += 8) {
+        /* Pairs with the fence in validation_begin(). Whatever takes the block to another thread carries the stores. */
+        if (likely(eight_unknown(group % VALIDATION_ENTRIES)))
+            continue;
+        for (size_t i = MAX(group, start); i < group + 8 && i < end; i++)
+            if (atomic_load_explicit(&page_states[i % VALIDATION_ENTRIES], memory_order_relaxed) != PAGE_UNKNOWN)
+                atomic_store_explicit(&page_states[i % VALIDATION_ENTRIES], PAGE_UNKNOWN, memory_order_relaxed);
+    }
+}
+
+void new_mapping(uintptr_t first, size_t length)
+{
+    /* Pairs with the exchange in validation_attach(). A mapping that comes before it replaces no watched one. */
+    monitor_listener *const listener = atomic_load_explicit(&shared.validating, memory_order_seq_cst);
+    const struct hooks_monitor *const monitor = attached_monitor();
+
+    if (listener && length)
+        listener(EVENT_PAGES_LOST, first, last_of(first, length));
+    /* This also mends an unmap that no wrapper saw. */
+    if (monitor && monitor->listener != listener)
+        lose_pages(first, length);
+}
+
+void lose_pages(uintptr_t first, size_t length)
+{
+    const struct hooks_monitor *const monitor = attached_monitor();
+
+    if (monitor && length)
+        monitor->listener(EVENT_PAGES_LOST, first, last_of(first, length));
+}
+
+static bool passes_filter(const struct hooks_monitor *monitor, uintptr_t first, uintptr_t last)
+{
+    if ((last - first) >> FILTER_GRANULE_BITS >= MAX_FILTERED_GRANULES)
+        return true;
+    for (uintptr_t granule = first >> FILTER_GRANULE_BITS; granule <= last >> FILTER_GRANULE_BITS; granule++) {
+        const struct filter_entry watched = filter_entry_of(monitor, granule),
+                                  block = filter_part(granule, first, last);
+
+        if (watched.ranges && watched.first <= block.last && block.first <= watched.last)
+            return true;
+    }
+    return false;
+}
+
+void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size)
+{
+    if (size && passes_filter(monitor, first, first + size - 1)) {
+        wrappers_reached |= WRAPPER_FREE;
+        monitor->listener(EVENT_BLOCK_FREED, first, first + size - 1);
+    }
+}

@@ -1,0 +1,50 @@
+/* How the wrappers tell the library of memory that is handed out or given up. monitor/hooks_shared.h has the state. */
+#ifndef HOOKS_NOTIFY_H
+#define HOOKS_NOTIFY_H
+
+#include <stddef.h>
+
+#include "base/compiler.h"
+#include "monitor/hooks_shared.h"
+
+#pragma GCC visibility push(hidden)
+extern struct hooks_shared shared;
+extern _Atomic uint8_t page_states[VALIDATION_ENTRIES];
+extern THREAD_LOCAL unsigned wrappers_reached;
+
+/* After libc has handed out a block or a stack: the next hit on each of its pages must probe. */
+void reset_pages(uintptr_t first, size_t size);
+
+/* After a call has made a mapping: no region there can be valid. */
+void new_mapping(uintptr_t first, size_t length);
+
+/* Before a call gives these pages up. */
+void lose_pages(uintptr_t first, size_t length);
+
+/* Before a block goes back to the allocator. */
+void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size);
+
+/* In blocks.c: whether the wrappers can tell the size of a block that is freed. */
+bool knows_block_sizes(void);
+#pragma GCC visibility pop
+
+static inline bool validating(void)
+{
+    return atomic_load_explicit(&shared.validating, memory_order_relaxed) != NULL;
+}
+
+/* NULL unless some cache has the hooks as its monitor. */
+static inline const struct hooks_monitor *attached_monitor(void)
+{
+    /* Pairs with the exchange in hooks_attach(), which publishes the monitor's members. */
+    return atomic_load_explicit(&shared.monitor, memory_order_acquire);
+}
+
+/* Relaxed: the program itself orders an acquire, which fills the entry, before the free of the same block. */
+static inline struct filter_entry filter_entry_of(const struct hooks_monitor *monitor, uintptr_t granule)
+{
+    return (union filter_word){atomic_load_explicit(&monitor->filter[filter_index(granule)], memory_order_relaxed)}
+        .entry;
+}
+
+#endif
