@@ -36,7 +36,7 @@ endif
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 CORE_SOURCES := $(wildcard $(foreach part,base rcu tree monitor config limit cache pool,src/$(part)/*.c))
-ALL_BACKENDS := verbs uring $(if $(wildcard src/fabric/*.c),fabric)
+ALL_BACKENDS := verbs uring fabric
 LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard $(ALL_BACKENDS:%=src/%/*.c))
 COPY_SOURCES := $(wildcard tools/copy/*.c)
 
@@ -45,12 +45,12 @@ declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLA
     2>/dev/null | grep -ow $(2)))
 BACKENDS := $(if $(call declares,infiniband/verbs.h,ibv_reg_mr),verbs) \
     $(if $(call declares,liburing.h,io_uring_register_buffers_sparse),uring) \
-    $(if $(call declares,rdma/fi_domain.h,fi_mr_regattr),$(filter fabric,$(ALL_BACKENDS)))
+    $(if $(call declares,rdma/fi_domain.h,fi_mr_regattr),fabric)
 ifneq ($(filter-out $(ALL_BACKENDS),$(BACKENDS)),)
 $(error BACKENDS may hold verbs, uring and fabric, not "$(filter-out $(ALL_BACKENDS),$(BACKENDS))")
 endif
 LEFT_OUT := $(filter-out $(BACKENDS),$(ALL_BACKENDS))
-NEEDS_verbs := -libverbs
+NEEDS_verbs := -libverbs -ldl
 NEEDS_uring := -luring
 # libfabric's calls on a domain are inline, so the backend links with nothing.
 NEEDS_fabric :=
@@ -120,7 +120,7 @@ $(call objects,$(LIBRARY_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS)
 
 $(B)/libpincache.so.$(ABI): $(call objects,$(CORE_SOURCES)) src/exports.map
 	$(call say,LD)
-	$(LINK) $(SHARED) $(filter %.o,$^) -lurcu-bp -o $@
+	$(LINK) $(SHARED) $(filter %.o,$^) -lurcu-bp -ldl -o $@
 
 $(foreach backend,$(ALL_BACKENDS),$(eval $(B)/libpincache-$(backend).so.$(ABI) $(B)/obj/pincache-$(backend).o: \
     $(call objects,$(wildcard src/$(backend)/*.c))))

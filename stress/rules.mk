@@ -3,7 +3,7 @@ TORTURE := $(B)/torture
 TORTURE_FLAGS = $(LIBRARY_FLAGS) -DPINCACHE_TORTURE -U_FORTIFY_SOURCE
 TORTURE_OBJECTS := $(patsubst %.c,$(B)/obj/torture/%.o,$(CORE_SOURCES) stress/taps.c)
 TORTURE_WRAPPED := pthread_mutex_lock pthread_mutex_trylock pthread_mutex_unlock poll syscall
-TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp
+TORTURE_LIBRARY_LINK := $(TORTURE_WRAPPED:%=-Wl,--wrap=%) -lurcu-bp -ldl
 TORTURE_SOURCES := $(wildcard stress/torture/*.c)
 TORTURE_TESTS := $(patsubst stress/schedules/%.c,$(TORTURE)/%,$(wildcard stress/schedules/test_*.c))
 STRESS_SOURCES := $(wildcard stress/schedules/*.c stress/host/*.c) $(TORTURE_SOURCES)
@@ -63,10 +63,10 @@ TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$OR
 
 $(TORTURE)/torture-hooked $(TORTURE)/host-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
 
-$(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) src/verbs/verbs.c src/uring/uring.c \
+$(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) $(wildcard src/verbs/*.c src/uring/*.c) \
     tools/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)
 	$(call say,LD)
-	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -o $@
+	$(TORTURE_LINK) -Wl,--wrap=pincache_open -libverbs -luring -ldl -o $@
 
 $(TORTURE)/host $(TORTURE)/host-hooked: $(call objects,$(wildcard stress/host/*.c)) $(TEST_SUPPORT) \
     $(TORTURE)/libpincache.so.$(ABI)

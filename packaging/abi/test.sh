@@ -29,12 +29,12 @@ breaks() {
     echo "breaks: $1"
 }
 
-grow='/uint64_t hooks;/a uint64_t added_member;'
+grow='/uint64_t uncached_by/a uint64_t added_member;'
 dump baseline ''
 dump additions "$grow
-    /size_t max_regions; /a struct pincache_region added_struct;
-    /PINCACHE_MONITOR_OFF,/a\\    PINCACHE_ADDED_MONITOR,
-    /PINCACHE_STABLE =/a\\    PINCACHE_ADDED_FLAG = 1 << 18,
+    /size_t max_device_bytes; /a struct pincache_region added_struct;
+    /PINCACHE_MONITOR_WIDE,/a\\    PINCACHE_ADDED_MONITOR,
+    /PINCACHE_STABLE =/a\\    PINCACHE_ADDED_FLAG = 1 << 29,
     /^int pincache_fd/a int pincache_added_function(void);"
 (($(cat dump/* | grep -oiE 'added_[a-z]+' | sort -u | wc -l) == 5))
 "$top/packaging/abi/compare" "$work/baseline/dump" dump
@@ -46,7 +46,7 @@ breaks last-member-removed pincache_pool_config '/(.segment_free)/d'
 breaks fixed-struct-grown pincache_region '/^    void .arg;/a void *more;'
 breaks callback-changed pincache_backend 's/void (.close)(void/int (*close)(void/'
 breaks parameter-widened pincache_verbs_open 's/unsigned extra_access/uint64_t extra_access/'
-breaks flag-changed PINCACHE_STABLE 's/PINCACHE_STABLE = 1 << 17/PINCACHE_STABLE = 1 << 18/'
+breaks flag-changed PINCACHE_STABLE 's/PINCACHE_STABLE = 1 << 17/PINCACHE_STABLE = 1 << 29/'
 breaks function-hidden pincache_flush 's/local: /local: pincache_flush; /'
 breaks version-renamed pincache_open 's/^PINCACHE_0 /PINCACHE_1 /'
 breaks soname-changed libpincache.so.0 's/libpincache.so.0/libpincache.so.1/'

@@ -177,7 +177,7 @@ FNR == 1 {
     header = FILENAME
     gsub(/.*\/|\.h$/, "", header)
     overview = header == "pincache" ? header : "pincache_" header
-    library = header ~ /^(verbs|uring)$/ ? "pincache-" header : "pincache"
+    library = header ~ /^(verbs|uring|fabric)$/ ? "pincache-" header : "pincache"
 }
 
 FNR == 1 || /^\/\*\*/ { in_comment = 1 }
@@ -204,7 +204,7 @@ code != "" || /^[a-z].*pincache_[a-z_]+\(/ || /^(struct|enum) .*[{]$/ || (commen
 END {
     if (failed)
         exit 1
-    references = " pincache pincache_tree pincache_pool pincache_verbs pincache_uring"
+    references = " pincache pincache_tree pincache_pool pincache_verbs pincache_uring pincache_fabric"
     page(overview, introduction, "", paragraphs(introduction) ".SH CALLS\n" calls \
         (types == "" ? "" : ".SH TYPES\n" types) (macros == "" ? "" : ".SH MACROS\n" macros))
 }

@@ -30,11 +30,12 @@ test_bad_switches_are_refused() {
 }
 
 test_the_core_needs_no_backend() {
-    mkdir -p "$work/missing/infiniband"
-    echo '#error "not installed"' | tee "$work"/missing/{infiniband/verbs,liburing}.h >/dev/null
-    CPATH=$work/missing make install "${flags[@]}" PREFIX="$work/core" MPICC=none
-    lacks 'verbs|uring|mpi|copy' find "$work/core"/{bin,lib,include} -printf '%f\n'
-    lacks 'ibverbs|uring|mpi' readelf --dynamic "$work/core"/{lib/libpincache.so,bin/pincache-info}
+    mkdir -p "$work"/missing/{infiniband,rdma}
+    echo '#error "not installed"' | tee "$work"/missing/{infiniband/verbs,liburing,rdma/fi_domain}.h >/dev/null
+    CPATH=$work/missing has 'Left out: libpincache-verbs libpincache-uring libpincache-fabric pincache-copy' \
+        make install "${flags[@]}" PREFIX="$work/core" MPICC=none
+    lacks 'verbs|uring|fabric|preload|mpi|copy' find "$work/core"/{bin,lib,include} -printf '%f\n'
+    lacks 'ibverbs|uring|fabric|mpi' readelf --dynamic "$work/core"/{lib/libpincache.so,bin/pincache-info}
     has 'rdma .*built without' "$work/core/bin/pincache-info"
 }
 

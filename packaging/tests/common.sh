@@ -54,7 +54,7 @@ runs_as() {
     if [[ $1 == shared ]]; then
         has "libpincache\.so\.[0-9]+ => $libdir/" ldd "$3"
     else
-        lacks 'libpincache(-verbs|-uring)?\.so' readelf --dynamic "$3"
+        lacks 'libpincache(-verbs|-uring|-fabric)?\.so' readelf --dynamic "$3"
     fi
 }
 
@@ -67,6 +67,8 @@ build_by_pkg_config() {
         with_pkg_config '--static pincache-verbs pincache-uring' $compiler -static "$source" -o "$program"
         runs_as static 0 "$program"
     done
+    with_pkg_config pincache-fabric cc "$tests/outside/fabric.c" -o "$program"
+    runs_as shared 0 "$program"
     # An empty file asks for none of the hooks' symbols.
     with_pkg_config pincache-hooks cc -Wl,--as-needed -shared -x c /dev/null -x none -o "$program"
     has libpincache-hooks readelf --dynamic "$program"
@@ -75,12 +77,12 @@ build_by_pkg_config() {
 }
 
 build_by_cmake() {
-    local language
+    local kind
     cmake -S "$tests/outside" -B "$work/cmake" -Dpincache_DIR="$libdir/cmake/pincache"
     cmake --build "$work/cmake"
-    for language in c cxx; do
-        runs_as shared 0 "$work/cmake/shared_$language"
-        runs_as static 0 "$work/cmake/static_$language"
+    for kind in c cxx fabric; do
+        runs_as shared 0 "$work/cmake/shared_$kind"
+        runs_as static 0 "$work/cmake/static_$kind"
     done
     runs_as shared 1 "$work/cmake/shared_hooked"
     runs_as static 1 "$work/cmake/static_hooked"

@@ -15,6 +15,9 @@ test_each_header_stands_alone() {
         cc -std=c99 "${strict[@]}" -fsyntax-only "$work/alone.c"
         c++ -std=c++11 "${strict[@]}" -fsyntax-only "$work/alone.c"
     done
+    for header in include/pincache/*.hpp; do
+        printf '#include <%s>\n' "${header#*/}" "${header#*/}" | c++ -std=c++17 "${strict[@]}" -fsyntax-only -x c++ -
+    done
 }
 
 # Each function that takes "const void *addr" is called with a fresh buffer, and with zeros for the rest.
@@ -40,8 +43,8 @@ defined() {
 }
 
 test_exactly_the_declared_functions_are_exported() {
-    diff <(declared_functions) <(defined --dynamic "$build"/libpincache{,-verbs,-uring}.so)
-    diff <(declared_functions) <(defined "$build"/libpincache{,-verbs,-uring}.a)
+    diff <(declared_functions) <(defined --dynamic "$build"/libpincache{,-verbs,-uring,-fabric}.so)
+    diff <(declared_functions) <(defined "$build"/libpincache{,-verbs,-uring,-fabric}.a)
 }
 
 test_each_header_stands_alone

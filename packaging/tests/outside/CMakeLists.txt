@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.13)
 project(outside C CXX)
 
-find_package(pincache 0.1 REQUIRED COMPONENTS verbs uring hooks)
+find_package(pincache 0.1 REQUIRED COMPONENTS verbs uring fabric hooks)
 
 # A search that fails forgets the directory.
 set(directory "${pincache_DIR}")
@@ -22,6 +22,11 @@ foreach(language c cxx)
     target_link_libraries(shared_${language} pincache::verbs pincache::uring)
     target_link_libraries(static_${language} pincache::verbs_static pincache::uring_static)
 endforeach()
+
+add_executable(shared_fabric fabric.c)
+add_executable(static_fabric fabric.c)
+target_link_libraries(shared_fabric pincache::fabric)
+target_link_libraries(static_fabric pincache::fabric_static)
 
 # The hooks are named last, and must still stay linked and come before the allocator.
 foreach(kind shared static)
