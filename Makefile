@@ -158,7 +158,8 @@ $(B)/pincache-copy $(B)/pincache-info: $(LIBRARIES) $(B)/backends
 clean: ## remove all that was built
 	rm -rf build
 
-include tests/rules.mk bench/rules.mk $(filter-out tests/% bench/%,$(wildcard */rules.mk)) \
-    $(wildcard */*/rules.mk */*/*/rules.mk)
+# Outer folders come first, and each depth in the order of the alphabet, so that one may use the variables of another.
+include tests/rules.mk bench/rules.mk $(filter-out tests/rules.mk bench/rules.mk build/%,\
+    $(sort $(wildcard */rules.mk)) $(sort $(wildcard */*/rules.mk)) $(sort $(wildcard */*/*/rules.mk)))
 include scripts/lint.mk
 -include $(shell find $(B)/obj -name '*.d' 2>/dev/null)
