@@ -49,7 +49,6 @@ static bool take_turn(const struct worker *worker, double *figure)
     return true;
 }
 
-/* Start a peer's process, and give it one turn to warm up. */
 static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
 {
     char path[4096], hooks[4096];
@@ -71,7 +70,6 @@ static void start(struct worker *worker, const char *directory, size_t peer, con
     worker->to = in[1];
     worker->from = fdopen(out[0], "r");
     REQUIRE(worker->from);
-    worker->present = take_turn(worker, &(double){0});
 }
 
 static void stop(const struct worker *worker)
@@ -135,9 +133,11 @@ static void print_row(const struct workload *workload, const struct worker worke
     fflush(stdout);
 }
 
-/* Run the rounds on workers that have started, and stop them. Stores the median of each in @middle. */
+/* Warm up and run the rounds on workers that have started, and stop them. Stores the median of each in @middle. */
 static void race(struct worker *workers, size_t count, double *middle)
 {
+    for (size_t i = 0; i < count; i++)
+        workers[i].present = take_turn(&workers[i], &(double){0});
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < count; i++)
             REQUIRE(!workers[i].present || take_turn(&workers[i], &workers[i].figure[round]));

@@ -1,5 +1,5 @@
 /*
- * An interval tree whose readers never block and whose writers take no lock.
+ * An RCU interval tree: readers never block, and writers are lock-free, as they copy a path and swap the root.
  *
  * An interval is [base, bound]: bound is its last byte. Intervals may overlap, nest or be equal, and are ordered by
  * base up, then bound down, then value up. Every call may run beside every other on the same tree, except destroy.
@@ -27,14 +27,15 @@ struct pincache_tree;
  *
  * @retire, which may be NULL, runs once for each deleted interval, when no read section can still see it. It runs on
  * the library's collector thread or inside clean or destroy, outside any lock or read section, and may find, insert
- * and delete.
+ * and delete, and create and destroy other trees.
  *
  * Return: 0, -EINVAL, -ENOMEM, -EAGAIN if the collector thread cannot start, or -ENOSYS before Linux 4.14.
  */
 int pincache_tree_create(void (*retire)(void *value, void *context), void *context, struct pincache_tree **tree);
 
 /**
- * Retire every interval that is left and free the tree. NULL is fine.
+ * Retire every interval that is left and free the tree. NULL is fine. The collector thread ends with the last tree or
+ * cache.
  *
  * Waits for a grace period. Inside a read section or the tree's own @retire that could never end, so there it warns on
  * stderr and does nothing.
@@ -44,7 +45,8 @@ void pincache_tree_destroy(struct pincache_tree *tree);
 /**
  * Add [base, bound] with @value. A non-zero @limit caps the distinct bytes that the tree covers afterwards.
  *
- * Takes no lock. May pause for a millisecond when the collector is behind. A failure changes nothing.
+ * Takes no lock. While the collector is behind, writers pause: for about a millisecond, or a few if there are
+ * hundreds of them. A failure changes nothing.
  *
  * Return: 0, -EEXIST if the same triple is there, -EAGAIN if the tree would be over @limit, -ENOMEM if the interval
  * alone is over @limit or memory ran out, or -EINVAL.
@@ -96,12 +98,16 @@ size_t pincache_tree_covered_bytes(struct pincache_tree *tree);
 /**
  * Print @message, unless it is NULL, and then one line for each interval that overlaps [addr, addr + size).
  *
- * Return: 0, -EIO if @out could not be written, or -EINVAL.
+ * It copies one snapshot and prints it outside any read section of its own, so a slow @out holds nobody up.
+ *
+ * Return: 0, -EIO if @out could not be written, -ENOMEM or -EINVAL.
  */
 int pincache_tree_dump_range(struct pincache_tree *tree, uintptr_t addr, size_t size, const char *message, FILE *out);
 
 /**
  * Wait for a grace period, and until everything deleted before this call has been retired.
+ *
+ * Then it gives the tree's free pages back to the kernel.
  *
  * Return: 0, -EDEADLK inside a read section or the tree's own @retire, or -EINVAL.
  */

@@ -167,12 +167,8 @@ static void delist(struct deferred *deferred)
     LIST_REMOVE(deferred, link);
     pthread_mutex_unlock(&collector->lock);
     if (collector->running && LIST_EMPTY(&collector->clients)) {
-        int cancel_state;
-
         demand(DEMAND_EXIT);
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-        pthread_join(collector->thread, NULL);
-        pthread_setcancelstate(cancel_state, NULL);
+        os_join(collector->thread);
         collector->running = false;
     }
     pthread_mutex_unlock(&collector->lifetime);

@@ -4,10 +4,7 @@
 #include <string.h>
 
 #include "base/sanitizer.h"
-
-/* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level. */
-#define EDIT_NODES(levels) (3 * ((levels) + 1))
-_Static_assert(2 * EDIT_NODES(TREE_LEVELS) <= DRAFT_NODES, "two edits must always fit");
+#include "tree/slots.h"
 
 enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };
 
@@ -45,13 +42,6 @@ void draft_restart(struct draft *draft)
     draft->path_holds = false;
 }
 
-bool draft_has_room(const struct draft *draft)
-{
-    const unsigned need = EDIT_NODES(draft->root ? draft->root->height + 1 : 0);
-
-    return draft->used + need <= DRAFT_NODES && draft->dropped + need <= DRAFT_NODES;
-}
-
 static inline struct node *own_node(struct draft *draft)
 {
     if (draft->used == draft->owned) {
@@ -74,29 +64,24 @@ struct node *draft_new_node(struct draft *draft, unsigned height)
     if (node) {
         node->height = height;
         node->count = 0;
-        node_clear_slots(node, 0, NODE_SLOTS);
+        node->older = NULL;
+        clear_slots(node, 0, NODE_SLOTS);
     }
     return node;
 }
 
-struct node *draft_writable(struct draft *draft, struct node *node)
+struct node *draft_copy(struct draft *draft, struct node *node)
 {
-    if (node->version == draft->version)
-        return node;
-
     struct node *const copy = own_node(draft);
+
     if (!copy)
         return NULL;
     copy->height = node->height;
     copy->count = node->count;
+    copy->older = node->older;
     memcpy(copy->bound, node->bound, draft->tree->nodes.type.size - offsetof(struct node, bound));
     draft_drop(draft, node);
     return copy;
-}
-
-void draft_drop(struct draft *draft, struct node *node)
-{
-    draft->drop[draft->dropped++] = node;
 }
 
 bool draft_commit(struct draft *draft)

@@ -48,6 +48,10 @@ static inline size_t tree_size(const struct node *root)
 
 enum { DRAFT_NODES = 256 };
 
+/* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level or a stage. */
+#define EDIT_NODES(levels) (3 * ((levels) + 1))
+_Static_assert(2 * EDIT_NODES(TREE_LEVELS) <= DRAFT_NODES, "two edits must always fit");
+
 /* The way from the root to a leaf's slot, indexed by height. */
 struct path {
     unsigned top;
@@ -66,7 +70,7 @@ struct draft {
     struct slab *object_slab;
     size_t deferred; /* bytes, for deferred_account() */
     unsigned backoff;
-    bool path_holds; /* the last edit was a delete, and its path still leads to its leaf */
+    bool path_holds; /* the path is the draft's own, and still leads from the root to a leaf */
     struct path path;
     unsigned owned, used, dropped;
     struct node *own[DRAFT_NODES];  /* allocated; the first `used` are in this attempt */
@@ -79,12 +83,34 @@ void draft_open(struct draft *draft, struct tree *tree);
 /* Begin an attempt on the current snapshot. */
 void draft_restart(struct draft *draft);
 
-/* Whether another edit fits. The first two always do. */
-bool draft_has_room(const struct draft *draft);
+/* Whether so many more edits fit, however many nodes they touch. */
+static inline bool draft_has_room_for(const struct draft *draft, unsigned edits)
+{
+    const struct node *const top = draft->root && draft->root->older ? draft->root->older : draft->root;
 
-/* -EEXIST and -ENOENT change nothing. After -ENOMEM the attempt must not be committed. */
+    return MAX(draft->used, draft->dropped) + edits * EDIT_NODES(top ? top->height + 1 : 0) <= DRAFT_NODES;
+}
+
+/* Whether another edit fits. The first two always do. */
+static inline bool draft_has_room(const struct draft *draft)
+{
+    return draft_has_room_for(draft, 1);
+}
+
+/*
+ * -EEXIST and -ENOENT change nothing. After -ENOMEM the attempt must not be committed. Only a measured tree looks for
+ * -EEXIST: into any other, do not insert what is there.
+ */
 int draft_insert(struct draft *draft, struct interval interval);
 int draft_delete(struct draft *draft, struct interval interval);
+
+/*
+ * Optional, just before an insert, of whose edit it is a part. If the staging leaf (see edit.c) is full, delete those
+ * of its intervals whose values are dead, which spares the B+-tree their coming and going.
+ *
+ * Returns how many values it stored in @swept, or -ENOMEM.
+ */
+int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *swept[NODE_SLOTS]);
 
 /* Publish the attempt, or return false if another writer came first. */
 bool draft_commit(struct draft *draft);
@@ -99,10 +125,21 @@ static inline void draft_defer(struct draft *draft, struct slab *slab, struct sl
 /* May pause, as deferred_account() does. */
 void draft_close(struct draft *draft);
 
-/* For edit.c: make an empty node; get @node or a copy that may be changed; free @node on commit. NULL is -ENOMEM. */
+/* The rest is for the edits. Make an empty node, or a copy that replaces @node. NULL is -ENOMEM. */
 struct node *draft_new_node(struct draft *draft, unsigned height);
-struct node *draft_writable(struct draft *draft, struct node *node);
-void draft_drop(struct draft *draft, struct node *node);
+struct node *draft_copy(struct draft *draft, struct node *node);
+
+/* @node itself if it is the draft's own, else a copy. */
+static inline struct node *draft_writable(struct draft *draft, struct node *node)
+{
+    return node->version == draft->version ? node : draft_copy(draft, node);
+}
+
+/* Free @node if this attempt is published. */
+static inline void draft_drop(struct draft *draft, struct node *node)
+{
+    draft->drop[draft->dropped++] = node;
+}
 
 /* OLD FORM: for src/cache, until it has its own slab. */
 static inline int tree_init_old(struct tree *tree, bool measured, const struct slab_type *items)

@@ -3,9 +3,11 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/callback.h"
 #include "base/os.h"
+#include "base/sanitizer.h"
 #include "rcu/read.h"
 #include "tree/coverage.h"
 #include "tree/draft.h"
@@ -18,6 +20,27 @@ struct pincache_tree {
     void (*retire)(void *value, void *context);
     void *context;
 };
+
+/* These three tell a program's TSan that an update comes before every call that sees its result. */
+static const struct node *snapshot(struct pincache_tree *tree)
+{
+    const struct node *const root = tree_root(&tree->tree);
+
+    tsan_acquire(&tree->tree);
+    return root;
+}
+
+static void restart(struct draft *draft)
+{
+    draft_restart(draft);
+    tsan_acquire(draft->tree);
+}
+
+static bool commit(struct draft *draft)
+{
+    tsan_release(draft->tree);
+    return draft_commit(draft);
+}
 
 static void retire_value(void *context, void *value)
 {
@@ -112,11 +135,11 @@ int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t b
         return -EINVAL;
     draft_open(&draft, &tree->tree);
     do {
-        draft_restart(&draft);
+        restart(&draft);
         error = draft_insert(&draft, interval);
         if (!error)
             error = check_limit(draft.root, interval, limit);
-    } while (!error && !draft_commit(&draft));
+    } while (!error && !commit(&draft));
     draft_close(&draft);
     return error;
 }
@@ -131,13 +154,13 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
         return -EINVAL;
     draft_open(&draft, &tree->tree);
     do {
-        draft_restart(&draft);
+        restart(&draft);
         error = draft_delete(&draft, (struct interval){base, bound, value});
         if (!error && tree->retire && !call) {
             call = slab_alloc(&tree->calls);
             error = call ? 0 : -ENOMEM;
         }
-    } while (!error && !draft_commit(&draft));
+    } while (!error && !commit(&draft));
     if (call && error) {
         draft_defer(&draft, &tree->calls, &call->link);
     } else if (call) {
@@ -152,16 +175,15 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
 }
 
 /* On success the caller is in a read section. */
-static bool begin_search(struct walk *walk, const struct pincache_tree *tree, uintptr_t addr, size_t size,
-                         bool partial_ok)
+static bool begin_search(struct walk *walk, struct pincache_tree *tree, uintptr_t addr, size_t size, bool partial_ok)
 {
     if (!tree || !size || size - 1 > UINTPTR_MAX - addr)
         return false;
     read_enter();
     if (partial_ok)
-        walk_overlapping(walk, tree_root(&tree->tree), addr, addr + (size - 1));
+        walk_overlapping(walk, snapshot(tree), addr, addr + (size - 1));
     else
-        walk_covering(walk, tree_root(&tree->tree), addr, addr + (size - 1));
+        walk_covering(walk, snapshot(tree), addr, addr + (size - 1));
     return true;
 }
 
@@ -206,11 +228,6 @@ int pincache_tree_iterate(struct pincache_tree *tree, uintptr_t addr, size_t siz
     return result;
 }
 
-static size_t size_of(const struct node *root)
-{
-    return root->size;
-}
-
 static size_t covered_by(const struct node *root)
 {
     const size_t bytes = coverage_of(root);
@@ -219,12 +236,12 @@ static size_t covered_by(const struct node *root)
 }
 
 /* A figure of the current snapshot, or 0 if there is none. */
-static size_t figure_of(const struct pincache_tree *tree, size_t (*figure)(const struct node *root))
+static size_t figure_of(struct pincache_tree *tree, size_t (*figure)(const struct node *root))
 {
     if (!tree)
         return 0;
     read_enter();
-    const struct node *const root = tree_root(&tree->tree);
+    const struct node *const root = snapshot(tree);
     const size_t result = root ? figure(root) : 0;
     read_leave();
     return result;
@@ -232,7 +249,7 @@ static size_t figure_of(const struct pincache_tree *tree, size_t (*figure)(const
 
 size_t pincache_tree_size(struct pincache_tree *tree)
 {
-    return figure_of(tree, size_of);
+    return figure_of(tree, tree_size);
 }
 
 size_t pincache_tree_covered_bytes(struct pincache_tree *tree)
@@ -240,18 +257,51 @@ size_t pincache_tree_covered_bytes(struct pincache_tree *tree)
     return figure_of(tree, covered_by);
 }
 
+/* The results of one search. */
+struct listing {
+    struct interval *intervals;
+    size_t count, capacity;
+};
+
+static int list_interval(uintptr_t base, uintptr_t bound, void *value, void *context)
+{
+    struct listing *const listing = context;
+
+    if (listing->count == listing->capacity) {
+        const size_t capacity = 2 * listing->capacity + NODE_SLOTS;
+        struct interval *const grown = realloc(listing->intervals, capacity * sizeof(*grown));
+
+        if (!grown)
+            return -ENOMEM;
+        listing->intervals = grown;
+        listing->capacity = capacity;
+    }
+    listing->intervals[listing->count++] = (struct interval){base, bound, value};
+    return 0;
+}
+
+static bool print_listing(const struct listing *listing, const char *message, FILE *out)
+{
+    bool written = !message || fprintf(out, "%s\n", message) >= 0;
+
+    for (size_t i = 0; written && i < listing->count; i++) {
+        const struct interval each = listing->intervals[i];
+
+        written = fprintf(out, "  [0x%" PRIxPTR ", 0x%" PRIxPTR "] %p\n", each.base, each.bound, each.value) >= 0;
+    }
+    return written && fflush(out) == 0;
+}
+
 int pincache_tree_dump_range(struct pincache_tree *tree, uintptr_t addr, size_t size, const char *message, FILE *out)
 {
-    struct walk walk;
+    struct listing listing = {0};
+    /* Copy first. Printing may block, and inside the read section it would keep every tree from reusing memory. */
+    int error = out ? pincache_tree_iterate(tree, addr, size, true, list_interval, &listing) : -EINVAL;
 
-    if (!out || !begin_search(&walk, tree, addr, size, true))
-        return -EINVAL;
-    bool written = !message || fprintf(out, "%s\n", message) >= 0;
-    while (written && walk_next(&walk))
-        written =
-            fprintf(out, "  [0x%" PRIxPTR ", 0x%" PRIxPTR "] %p\n", walk.at.base, walk.at.bound, walk.at.value) >= 0;
-    read_leave();
-    return written && fflush(out) == 0 ? 0 : -EIO;
+    if (!error && !print_listing(&listing, message, out))
+        error = -EIO;
+    free(listing.intervals);
+    return error;
 }
 
 int pincache_tree_clean(struct pincache_tree *tree)

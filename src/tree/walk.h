@@ -2,7 +2,8 @@
  * Searching one snapshot, in order. Allocates nothing and writes only the cursor. The caller is in a read section.
  *
  * Both kinds of search want the intervals with bound >= min_bound and base <= max_base. The first test is read off
- * each node's bounds, and the first interval to fail the second ends the walk, so a result costs one descent.
+ * each node's bounds, and the first interval to fail the second ends the walk, so a result costs one descent. The
+ * results from a staging leaf are merged in.
  */
 #ifndef TREE_WALK_H
 #define TREE_WALK_H
@@ -12,7 +13,9 @@
 struct walk {
     struct interval at; /* the current result */
     uintptr_t min_bound, max_base;
-    const struct node *root; /* until the first step */
+    const struct node *root;  /* until the first step */
+    const struct node *stage; /* the staging leaf, if there is one */
+    unsigned staged;          /* its slots that are results, and still to come */
     unsigned depth;
     struct {
         const struct node *node;
@@ -26,7 +29,7 @@ static inline void walk_covering(struct walk *walk, const struct node *root, uin
     walk->min_bound = last;
     walk->max_base = first;
     walk->root = root;
-    walk->depth = 0;
+    walk->staged = walk->depth = 0;
 }
 
 /* The intervals that share a byte with [first, last]. */

@@ -1,0 +1,277 @@
+/* Every function keeps the invariants of node.h. */
+#include "tree/btree.h"
+
+#include <errno.h>
+
+#include "tree/coverage.h"
+#include "tree/slots.h"
+
+/* Neighbours with no more than this between them become one. Below NODE_SLOTS, or it would split again at once. */
+enum { MERGE_LIMIT = 12 };
+
+/* Fill @path with where @key is or belongs, and return whether it is there. */
+static bool descend(struct node *node, const struct interval *key, struct path *path)
+{
+    path->top = node->height;
+    for (size_t height = node->height;; height--) {
+        unsigned i;
+        const bool found = find_slot(node, key, &i);
+
+        /* Slot i is the first that does not start before the key, so an inner node has it there or just before. */
+        i -= height && !found && i > 0;
+        path->node[height] = node;
+        path->index[height] = i;
+        if (height == 0)
+            return found;
+        node = node->slot[i].child;
+    }
+}
+
+/* Whether an interval that starts at @base certainly belongs in the leaf that @path leads to. */
+static bool leads_to(const struct path *path, uintptr_t base)
+{
+    for (unsigned height = 1; height <= path->top; height++) {
+        const struct node *const node = path->node[height];
+        const unsigned i = path->index[height];
+
+        if (base <= node->slot[i].base || (i + 1 < node->count && base >= node->slot[i + 1].base))
+            return false;
+    }
+    return true;
+}
+
+/* As descend(), for the draft's path. A batch of edits tends to stay in one leaf, so the last one's is tried first. */
+static ALWAYS_INLINE bool locate(struct draft *draft, struct node *root, const struct interval *key)
+{
+    struct path *const path = &draft->path;
+
+    if (draft->path_holds) {
+        if (find_slot(path->node[0], key, &path->index[0]))
+            return true;
+        if (leads_to(path, key->base))
+            return false;
+        draft->path_holds = false;
+    }
+    return descend(root, key, path);
+}
+
+static struct node *writable_child(struct draft *draft, struct node *parent, unsigned i)
+{
+    return parent->slot[i].child = draft_writable(draft, parent->slot[i].child);
+}
+
+/* Make the nodes of the draft's path its own. */
+static bool copy_path(struct draft *draft, struct node **root)
+{
+    struct path *const path = &draft->path;
+    struct node *node = *root = draft_writable(draft, *root);
+
+    draft->path_holds = true;
+    for (unsigned height = path->top; node; height--) {
+        path->node[height] = node;
+        if (height == 0)
+            return true;
+        node = writable_child(draft, node, path->index[height]);
+    }
+    return false;
+}
+
+/* What a parent's slot says of @node. */
+static struct interval summary(struct node *node)
+{
+    uintptr_t bound = node->bound[0];
+
+    for (unsigned i = 1; i < node->count; i++)
+        bound = node->bound[i] > bound ? node->bound[i] : bound;
+    return (struct interval){node->slot[0].base, bound, node};
+}
+
+static void refresh_slot(struct node *node, unsigned i)
+{
+    set_slot(node, i, summary(node->slot[i].child));
+}
+
+/* The same as refresh_slot(), when @added is all that changed beneath it. */
+static void widen_slot(struct node *node, unsigned i, struct interval added)
+{
+    node->slot[i].base = added.base < node->slot[i].base ? added.base : node->slot[i].base;
+    node->bound[i] = added.bound > node->bound[i] ? added.bound : node->bound[i];
+}
+
+/* Likewise, when @removed is all that changed. */
+static void narrow_slot(struct node *node, unsigned i, struct interval removed)
+{
+    if (removed.bound == node->bound[i])
+        refresh_slot(node, i);
+    else
+        node->slot[i].base = node->slot[i].child->slot[0].base;
+}
+
+/* Move slots between neighbours until @left has @keep. */
+static void share(const struct draft *draft, struct node *left, struct node *right, unsigned keep)
+{
+    const unsigned total = left->count + right->count;
+
+    if (keep > left->count) {
+        const unsigned moved = keep - left->count;
+
+        move_slots(draft->tree->measured, left, left->count, right, 0, moved);
+        move_slots(draft->tree->measured, right, 0, right, moved, right->count - moved);
+        clear_slots(right, right->count - moved, right->count);
+    } else {
+        const unsigned moved = left->count - keep;
+
+        move_slots(draft->tree->measured, right, moved, right, 0, right->count);
+        move_slots(draft->tree->measured, right, 0, left, keep, moved);
+        clear_slots(left, keep, left->count);
+    }
+    left->count = keep;
+    right->count = total - keep;
+}
+
+static void measure(const struct draft *draft, struct node *node, unsigned first, unsigned last, uintptr_t bound)
+{
+    if (draft->tree->measured)
+        coverage_update(node, first, last, bound);
+}
+
+static void measure_all(const struct draft *draft, struct node *node)
+{
+    measure(draft, node, 0, NODE_SLOTS, 0);
+}
+
+/* Add @content to a full node. Returns the new right half, or NULL. */
+static struct node *split(struct draft *draft, struct node *left, unsigned at, struct interval content)
+{
+    struct node *const right = draft_new_node(draft, left->height);
+    /* Addresses tend to arrive in order, up or down. Splitting near the growing end leaves fuller nodes behind. */
+    const unsigned keep = at == NODE_SLOTS ? NODE_SLOTS - NODE_MIN + 1 : at <= 1 ? NODE_MIN - 1 : NODE_SLOTS / 2;
+
+    if (!right)
+        return NULL;
+    share(draft, left, right, keep);
+    if (at <= keep)
+        add_slot(draft->tree->measured, left, at, content);
+    else
+        add_slot(draft->tree->measured, right, at - keep, content);
+    measure_all(draft, left);
+    measure_all(draft, right);
+    return right;
+}
+
+/* Put a new root above the old one, if any, with @last as its last slot. */
+static int grow(struct draft *draft, struct node **root, struct interval last)
+{
+    struct node *const below = *root;
+    struct node *const above = draft_new_node(draft, below ? below->height + 1 : 0);
+
+    if (!above)
+        return -ENOMEM;
+    if (below)
+        add_slot(draft->tree->measured, above, 0, summary(below));
+    add_slot(draft->tree->measured, above, above->count, last);
+    measure_all(draft, above);
+    *root = above;
+    return 0;
+}
+
+int btree_insert(struct draft *draft, struct node **root, struct interval interval)
+{
+    const struct path *const path = &draft->path;
+    struct interval carried = interval; /* the slot that the next level up must take */
+    bool carrying = true;
+
+    if (!*root)
+        return grow(draft, root, interval);
+    if (locate(draft, *root, &interval))
+        return -EEXIST;
+    if (!draft->path_holds && !copy_path(draft, root))
+        return -ENOMEM;
+
+    for (unsigned height = 0; height <= path->top; height++) {
+        struct node *const node = path->node[height];
+        const unsigned i = path->index[height];
+        const unsigned at = height && carrying ? i + 1 : i;
+
+        if (height && carrying)
+            refresh_slot(node, i);
+        else if (height)
+            widen_slot(node, i, interval);
+        if (carrying && node->count == NODE_SLOTS) {
+            struct node *const right = split(draft, node, at, carried);
+
+            if (!right)
+                return -ENOMEM;
+            carried = summary(right);
+            draft->path_holds = false;
+            continue;
+        }
+        if (carrying)
+            add_slot(draft->tree->measured, node, at, carried);
+        carrying = false;
+        measure(draft, node, i, at, interval.bound);
+    }
+    return carrying ? grow(draft, root, carried) : 0;
+}
+
+/* Children @i and @i + 1 of @parent are neighbours, and one has too few slots. */
+static bool rebalance(struct draft *draft, struct node *parent, unsigned i)
+{
+    struct node *const left = writable_child(draft, parent, i);
+    struct node *const right = writable_child(draft, parent, i + 1);
+
+    if (!left || !right)
+        return false;
+    const unsigned total = left->count + right->count;
+    if (total <= MERGE_LIMIT) {
+        share(draft, left, right, total);
+        remove_slot(draft->tree->measured, parent, i + 1);
+        draft_drop(draft, right);
+    } else {
+        share(draft, left, right, total / 2);
+        measure_all(draft, right);
+        refresh_slot(parent, i + 1);
+    }
+    measure_all(draft, left);
+    refresh_slot(parent, i);
+    return true;
+}
+
+int btree_delete(struct draft *draft, struct node **root, struct interval interval)
+{
+    struct path *const path = &draft->path;
+
+    if (!*root || !locate(draft, *root, &interval))
+        return -ENOENT;
+    if (path->top == 0 && (*root)->count == 1) {
+        draft_drop(draft, *root);
+        draft->path_holds = false;
+        *root = NULL;
+        return 0;
+    }
+    if (!draft->path_holds && !copy_path(draft, root))
+        return -ENOMEM;
+
+    remove_slot(draft->tree->measured, path->node[0], path->index[0]);
+    measure(draft, path->node[0], path->index[0], path->index[0], interval.bound);
+    for (unsigned height = 1; height <= path->top; height++) {
+        struct node *const node = path->node[height];
+        unsigned first = path->index[height], last = first;
+
+        if (path->node[height - 1]->count >= NODE_MIN) {
+            narrow_slot(node, first, interval);
+        } else {
+            first = first ? first - 1 : 0;
+            last = first + 1;
+            draft->path_holds = false;
+            if (!rebalance(draft, node, first))
+                return -ENOMEM;
+        }
+        measure(draft, node, first, last, interval.bound);
+    }
+    if ((*root)->height && (*root)->count == 1) {
+        draft_drop(draft, *root);
+        *root = (*root)->slot[0].child;
+    }
+    return 0;
+}
