@@ -9,15 +9,15 @@
 struct gpu_allocation {
     void *base;
     size_t length;
-    uint64_t tag; /* the driver's id plus one, as an id may be 0 and a tag may not */
+    uint64_t id; /* 0 if the driver gives none */
 };
 
-/* Whether [addr, addr + length) is not empty and lies inside @allocation. */
-static inline bool gpu_allocation_holds(const struct gpu_allocation *allocation, const void *addr, size_t length)
+/* Whether a region for the whole of @allocation, tagged with its id, can serve [addr, addr + length). */
+static inline bool gpu_allocation_serves(const struct gpu_allocation *allocation, const void *addr, size_t length)
 {
     const uintptr_t offset = (uintptr_t)addr - (uintptr_t)allocation->base;
 
-    return length && offset < allocation->length && length <= allocation->length - offset;
+    return allocation->id && length && offset < allocation->length && length <= allocation->length - offset;
 }
 
 #endif

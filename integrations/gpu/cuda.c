@@ -7,36 +7,51 @@
 enum { MEMORY_TYPE = 2, BUFFER_ID = 7, IS_MANAGED = 8, RANGE_START_ADDR = 11, RANGE_SIZE = 12 };
 enum { MEMORYTYPE_DEVICE = 2 };
 
-/* cuPointerGetAttributes() needs no current context. For an address that it does not know, it gives zeros. */
+/* cuPointerGetAttributes(). For an address that it does not know, it gives zeros and no error. */
 typedef int get_attributes_fn(unsigned count, const int *attributes, void **values, unsigned long long address);
 
-static get_attributes_fn *find_driver(void)
-{
-    static _Atomic(get_attributes_fn *) found;
-    /* Pairs with the store below, which follows the loading of the driver's code. */
-    get_attributes_fn *call = atomic_load_explicit(&found, memory_order_acquire);
+static _Atomic(get_attributes_fn *) driver_call;
 
-    if (call)
-        return call;
+void cuda_connect(void)
+{
+    if (atomic_load_explicit(&driver_call, memory_order_relaxed))
+        return;
     /* The handle is never closed, so the driver stays loaded. */
     void *const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    call = driver ? (get_attributes_fn *)dlsym(driver, "cuPointerGetAttributes") : NULL;
-    atomic_store_explicit(&found, call, memory_order_release);
-    return call;
+
+    /* Pairs with cuda_find_allocation(), which must see the driver as loaded. */
+    if (driver)
+        atomic_store_explicit(&driver_call, (get_attributes_fn *)dlsym(driver, "cuPointerGetAttributes"),
+                              memory_order_release);
+}
+
+static uint64_t id_at(get_attributes_fn *get_attributes, unsigned long long address)
+{
+    unsigned long long id = 0;
+
+    return get_attributes(1, (const int[]){BUFFER_ID}, (void *[]){&id}, address) ? 0 : id;
 }
 
 bool cuda_find_allocation(const void *addr, struct gpu_allocation *allocation)
 {
-    static const int attributes[] = {MEMORY_TYPE, IS_MANAGED, BUFFER_ID, RANGE_START_ADDR, RANGE_SIZE};
-    get_attributes_fn *const get_attributes = find_driver();
+    static const int attributes[] = {MEMORY_TYPE, IS_MANAGED, RANGE_START_ADDR, RANGE_SIZE};
+    /* Pairs with cuda_connect(). */
+    get_attributes_fn *const get_attributes = atomic_load_explicit(&driver_call, memory_order_acquire);
     unsigned type = 0, managed = 0;
-    unsigned long long id = 0, base = 0;
+    unsigned long long base = 0;
     size_t length = 0;
-    void *values[] = {&type, &managed, &id, &base, &length};
 
-    if (!get_attributes || get_attributes(sizeof(values) / sizeof(values[0]), attributes, values, (uintptr_t)addr))
+    if (!get_attributes || get_attributes(4, attributes, (void *[]){&type, &managed, &base, &length}, (uintptr_t)addr) ||
+        type != MEMORYTYPE_DEVICE)
         return false;
-    *allocation = (struct gpu_allocation){(void *)(uintptr_t)base, length, id + 1};
-    /* Managed memory changes its pages within one allocation. */
-    return type == MEMORYTYPE_DEVICE && !managed;
+    /*
+     * An id is of no use where pages change under it, as managed memory's do. Nor is it for a range of
+     * cuMemAddressReserve() that holds several allocations, whose two ends then have different ids.
+     */
+    const uint64_t id = managed ? 0 : id_at(get_attributes, base);
+
+    *allocation = (struct gpu_allocation){(void *)(uintptr_t)base, length, 0};
+    if (id == id_at(get_attributes, base + length - 1))
+        allocation->id = id;
+    return true;
 }

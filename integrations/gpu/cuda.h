@@ -4,7 +4,10 @@
 
 #include "gpu/allocation.h"
 
-/* Find the allocation that holds @addr. False for any other memory, or if the program has not loaded the driver. */
+/* Look for the driver among the libraries that are loaded. This is slow each time that it finds none. */
+void cuda_connect(void);
+
+/* Whether @addr is a GPU's memory, and then its allocation. Always false until cuda_connect() has found the driver. */
 bool cuda_find_allocation(const void *addr, struct gpu_allocation *allocation);
 
 #endif

@@ -139,14 +139,15 @@ static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr
     struct gpu_allocation allocation;
     struct pincache_lease *lease;
 
+    cuda_connect();
     if (!cuda_find_allocation(attr->mr_iov->iov_base, &allocation) ||
-        !gpu_allocation_holds(&allocation, attr->mr_iov->iov_base, attr->mr_iov->iov_len))
+        !gpu_allocation_serves(&allocation, attr->mr_iov->iov_base, attr->mr_iov->iov_len))
         return false;
     struct pincache *const cache = choose_cache(hook, attr->access);
     const unsigned flags = local_rights(attr->access) | remote_rights(right_set(attr->access)) | PINCACHE_DEVICE;
 
     return cache &&
-           pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.tag, &kind, &lease) == 0 &&
+           pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.id, &kind, &lease) == 0 &&
            deliver(lease, attr->context, mr);
 }
 

@@ -1,6 +1,6 @@
 # The libfabric hook provider. It calls libfabric only through tables, so one binary serves every version.
 FABRIC_HOOK := $(B)/libfabric/libpincache-fi.so
-FABRIC_HOOK_SOURCES := $(wildcard integrations/libfabric/*.c) integrations/gpu/cuda.c
+FABRIC_HOOK_SOURCES := $(wildcard integrations/libfabric/*.c)
 # Beside the libraries, as in the build directory, so that one rpath serves both.
 FABRIC_HOOK_DIRECTORY = $(LIBDIR)/pincache-libfabric
 
@@ -13,7 +13,7 @@ $(call objects,$(FABRIC_HOOK_SOURCES)) $(FABRIC_HOOK_SOURCES:%=tidy/%): \
     private OBJECT_FLAGS = $(LIBRARY_FLAGS) -Iintegrations
 
 # nodelete: libfabric closes its providers at exit, and a thread's destructor may run later.
-$(FABRIC_HOOK): $(call objects,$(FABRIC_HOOK_SOURCES) src/fabric/fabric.c) $(B)/libpincache.so \
+$(FABRIC_HOOK): $(call objects,$(FABRIC_HOOK_SOURCES) $(GPU_SOURCES) src/fabric/fabric.c) $(B)/libpincache.so \
     integrations/libfabric/exports.map
 	@mkdir -p $(@D)
 	$(call say,LD)

@@ -65,25 +65,29 @@ static int open_component(void)
 }
 
 /* Transports ask for a cache as late as they like, so only the end of the job shows that none did. */
-static void report_disuse(void)
+static void say_if_unused(void)
 {
     if (!asked_for_a_cache)
         fprintf(stderr,
                 "pincache: not used by %s: its transport does not use Open MPI's registration cache (UCX, the MTLs, "
-                "TCP and plain shared memory do not); choose one that does, such as --mca pml ob1 --mca btl self,ofi\n",
+                "TCP and plain shared memory do not); for UCX and libfabric, run \"mpirun pincache-run PROGRAM\"; or "
+                "choose a transport that does, such as --mca pml ob1 --mca btl self,ofi --mca btl_ofi_mode 2\n",
                 owner);
     else if (!modules_were_used())
         fprintf(stderr,
                 "pincache: not used by %s: it registered no memory; its messages were small, or went by a transport "
-                "that does not use Open MPI's registration cache, such as UCX or shared memory\n",
+                "that does not use Open MPI's registration cache, such as UCX or shared memory; for UCX and libfabric, "
+                "run \"mpirun pincache-run PROGRAM\"\n",
                 owner);
 }
 
 static int close_component(void)
 {
     /* One rank speaks for a job that may have thousands, unless each is to give its statistics. */
-    if (rank != OPAL_VPID_INVALID && (settings_want_stats() || (rank == 0 && settings_want_warnings())))
-        report_disuse();
+    const bool speaks = settings_want_stats() || (rank == 0 && settings_want_warnings());
+
+    if (rank != OPAL_VPID_INVALID && speaks && !settings_under_pincache_run())
+        say_if_unused();
     take_name(FILE_NAME);
     return OPAL_SUCCESS;
 }

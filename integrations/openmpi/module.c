@@ -1,11 +1,12 @@
 /*
  * The calls of a module, with the meanings that they have in grdma:
  *
- *     no flag   shared; stays after its last use if Open MPI reports unmaps (leave_pinned), else transient
+ *     no flag   shared; stays after its last use if unmaps are seen (leave_pinned), else transient
  *     PERSIST   always a new registration, which others may share; transient
  *     BYPASS    always a new registration, which nobody shares; unpinned by its deregister
  *
- * Any other flag changes what the key means or names device memory, whose end nobody reports, so it implies BYPASS.
+ * A GPU's memory is cached by whole allocations, whether or not the transport flags it. Any other flag may change what
+ * the key means, so it implies BYPASS. What a cache refuses goes to the transport directly, which has the last word.
  */
 #include "module.h"
 
@@ -17,7 +18,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "accelerator.h"
+#include "base/compiler.h"
 #include "registration.h"
+#include "settings.h"
 
 struct module {
     mca_rcache_base_module_t base;
@@ -27,12 +31,13 @@ struct module {
     _Atomic(struct pincache *) persistent;
     unsigned kind; /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
     bool leave_pinned;
+    enum pincache_monitor monitor; /* HOST if Open MPI's own hooks see the unmaps, else WIDE */
     struct transport transport;
     struct module *next;
     char name[64];
 };
 
-/* Modules with one cache_name share a device's room, but no keys. Eviction reads the list, and a hit does not. */
+/* Modules with one cache_name share a device's capacity, but no keys. Eviction reads the list, and a hit does not. */
 static struct module *modules;
 static pthread_rwlock_t modules_lock = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -62,7 +67,7 @@ static struct pincache *open_persistent(struct module *module)
 
     pthread_mutex_lock(&lock);
     struct pincache *cache = persistent_of(module);
-    if (!cache && registrations_open(&module->transport, module->name, &cache) == 0)
+    if (!cache && registrations_open(&module->transport, module->name, module->monitor, &cache) == 0)
         atomic_store_explicit(&module->persistent, cache, memory_order_release);
     pthread_mutex_unlock(&lock);
     return cache;
@@ -119,29 +124,16 @@ static bool evict(mca_rcache_base_module_t *base)
     return pincache_evict(module->cache, 1) > 0 || evict_from_siblings(module);
 }
 
-/* A cache that finds the transport full evicts its own idle regions. Those of the others are left to this. */
-static int acquire(struct module *module, struct pincache *cache, const struct request *request,
-                   struct pincache_lease **lease)
-{
-    int result;
-
-    do
-        result = registrations_acquire(cache, request, lease);
-    while (result == OPAL_ERR_OUT_OF_RESOURCE &&
-           (cache == module->cache ? evict_from_siblings(module) : evict(&module->base)));
-    return result;
-}
-
-static int acquire_persistent(struct module *module, struct request request, struct pincache_lease **lease)
+static bool acquire_persistent(struct module *module, struct request request, struct pincache_lease **lease)
 {
     struct pincache *const cache = open_persistent(module);
 
     if (!cache)
-        return OPAL_ERR_OUT_OF_RESOURCE;
+        return false;
     pincache_invalidate(cache, request.addr, request.length);
-    request.flags |= PINCACHE_STABLE;
+    request.flags |= module->monitor == PINCACHE_MONITOR_HOST ? PINCACHE_STABLE : 0;
     request.transient = true;
-    return acquire(module, cache, &request, lease);
+    return registrations_acquire(cache, &request, lease);
 }
 
 static bool lookup(struct pincache *cache, const void *addr, size_t length, unsigned rights,
@@ -150,96 +142,129 @@ static bool lookup(struct pincache *cache, const void *addr, size_t length, unsi
     return cache && pincache_lookup(cache, addr, length, rights, lease) == 0;
 }
 
-static unsigned cached_rights(const struct module *module, const struct request *request)
-{
-    struct pincache_lease *lease;
-
-    if (!lookup(module->cache, request->addr, request->length, 0, &lease))
-        return 0;
-    const unsigned rights = pincache_lease_region(lease)->access;
-    pincache_release(lease);
-    return rights;
-}
-
-static int acquire_ordinary(struct module *module, struct request request, struct pincache_lease **lease)
+/* @cached_rights are those of a region that covers the request, but lacks some of its rights. */
+static bool acquire_ordinary(struct module *module, struct request request, unsigned cached_rights,
+                             struct pincache_lease **lease)
 {
     if (lookup(persistent_of(module), request.addr, request.length, request.flags, lease))
-        return OPAL_SUCCESS;
+        return true;
     request.flags |= module->kind;
     request.transient = !module->leave_pinned;
 
     /* Send and receive want different rights on one buffer. With both, the new region replaces the old. */
     struct request wider = request;
-    wider.flags |= cached_rights(module, &request);
-    if (wider.flags != request.flags && acquire(module, module->cache, &wider, lease) == OPAL_SUCCESS)
-        return OPAL_SUCCESS;
-    return acquire(module, module->cache, &request, lease);
+    wider.flags |= cached_rights;
+    return (wider.flags != request.flags && registrations_acquire(module->cache, &wider, lease)) ||
+           registrations_acquire(module->cache, &request, lease);
 }
 
-/* Transports expect whole pages, and at least one. The length is 0, which is refused, if the range wraps. */
+/* The range that grdma would give the transport: whole pages, however empty or long. */
 static struct request whole_pages(const void *addr, size_t size)
 {
     const uintptr_t mask = (uintptr_t)getpagesize() - 1, first = (uintptr_t)addr & ~mask;
-    const uintptr_t last = (uintptr_t)addr + (size ? size - 1 : 0);
 
-    return (struct request){.addr = (void *)first, .length = last < (uintptr_t)addr ? 0 : (last | mask) - first + 1};
+    return (struct request){.addr = (void *)first, .length = (((uintptr_t)addr + size + mask) & ~mask) - first};
 }
 
-static __attribute__((noinline)) int register_slowly(struct module *module, const void *addr, size_t size,
-                                                     uint32_t flags, unsigned rights,
-                                                     mca_rcache_base_registration_t **registration)
-{
-    struct request request = whole_pages(addr, size);
-    struct pincache_lease *lease;
-    int result;
+/* What the transport asked for. */
+struct asked {
+    void *addr;
+    size_t size;
+    uint32_t flags;
+    int32_t access;
+};
 
-    request.flags = rights;
-    request.rcache_flags = flags;
+/* Lease a region for @asked, whose pages are @request. False if no cache can serve it. */
+static bool acquire_any(struct module *module, const struct asked *asked, struct request request,
+                        unsigned cached_rights, struct pincache_lease **lease)
+{
+    const bool may_cache = module->kind != PINCACHE_UNCACHED;
+    struct gpu_allocation allocation;
+
+    if (asked->access & ~MCA_RCACHE_ACCESS_ANY || request.length < asked->size)
+        return false;
+    if (asked->flags & RCACHE_FLAG_GPU)
+        accelerator_connect();
+    if (accelerator_find_allocation(asked->addr, &allocation)) {
+        request.addr = allocation.base;
+        request.length = allocation.length;
+        request.tag = allocation.id;
+        request.flags |= PINCACHE_DEVICE;
+        return may_cache && module->leave_pinned && !(asked->flags & ~(uint32_t)RCACHE_FLAG_GPU) &&
+               gpu_allocation_serves(&allocation, asked->addr, asked->size) &&
+               registrations_acquire(module->cache, &request, lease);
+    }
+    if (may_cache && asked->flags == MCA_RCACHE_FLAGS_PERSIST)
+        return acquire_persistent(module, request, lease);
+    if (may_cache && !asked->flags)
+        return acquire_ordinary(module, request, cached_rights, lease);
+    request.flags |= PINCACHE_UNCACHED;
+    return registrations_acquire(module->cache, &request, lease);
+}
+
+static NOINLINE int register_slowly(struct module *module, const struct asked *asked, unsigned cached_rights,
+                                    mca_rcache_base_registration_t **registration)
+{
+    struct request request = whole_pages(asked->addr, asked->size);
+    struct pincache_lease *lease;
+    int result = OPAL_SUCCESS;
+
+    request.flags = swap_rights((unsigned)asked->access);
+    request.rcache_flags = asked->flags;
     if (!modules_were_used())
         atomic_store_explicit(&used, true, memory_order_relaxed);
-    if (flags & ~(uint32_t)MCA_RCACHE_FLAGS_PERSIST || module->kind == PINCACHE_UNCACHED) {
-        request.flags |= PINCACHE_UNCACHED;
-        result = acquire(module, module->cache, &request, &lease);
-    } else {
-        result = (flags ? acquire_persistent : acquire_ordinary)(module, request, &lease);
-    }
+    *registration = NULL;
+    if (acquire_any(module, asked, request, cached_rights, &lease))
+        *registration = registration_take(lease, pincache_lease_region(lease));
+    else
+        /* A cache that finds the transport full evicts only its own idle regions. This evicts those of the others. */
+        do
+            result = registration_make_direct(&module->transport, &request, asked->access, registration);
+        while (result == OPAL_ERR_OUT_OF_RESOURCE && evict(&module->base));
     add_churn(request.length);
-    *registration = result == OPAL_SUCCESS ? registration_take(lease) : NULL;
     return result;
 }
 
+/* The look-up asks for no rights, so that one search also tells a miss which rights the buffer has had. */
 static int register_range(mca_rcache_base_module_t *base, void *addr, size_t size, uint32_t flags, int32_t access,
                           mca_rcache_base_registration_t **registration)
 {
     struct module *const module = module_of(base);
-    const unsigned rights = swap_rights((unsigned)access);
     struct pincache_lease *lease;
+    unsigned cached_rights = 0;
 
     if (time_to_unpin(module))
         unpin_dead(module);
-    if (flags || pincache_lookup(module->cache, addr, size, rights, &lease))
-        return register_slowly(module, addr, size, flags, rights, registration);
-    *registration = registration_take(lease);
-    return OPAL_SUCCESS;
+    if (!flags && pincache_lookup(module->cache, addr, size, 0, &lease) == 0) {
+        const struct pincache_region *const region = pincache_lease_region(lease);
+        const struct registration *const found = region->handle;
+
+        if (likely(!(access & ~found->base.access_flags))) {
+            *registration = registration_take(lease, region);
+            return OPAL_SUCCESS;
+        }
+        cached_rights = region->access;
+        pincache_release(lease);
+    }
+    return register_slowly(module, &(struct asked){addr, size, flags, access}, cached_rights, registration);
 }
 
 static int deregister(mca_rcache_base_module_t *base, mca_rcache_base_registration_t *registration)
 {
     (void)base;
-    registration_put(registration);
-    return OPAL_SUCCESS;
+    return registration_put(registration);
 }
 
 /* To find nothing is a success. What is found must be deregistered. */
 static int find(mca_rcache_base_module_t *base, void *addr, size_t size, mca_rcache_base_registration_t **registration)
 {
     const struct module *const module = module_of(base);
-    const struct request pages = whole_pages(addr, size);
+    const size_t length = size ? size : 1;
     struct pincache_lease *lease;
-    const bool found = lookup(module->cache, pages.addr, pages.length, 0, &lease) ||
-                       lookup(persistent_of(module), pages.addr, pages.length, 0, &lease);
+    const bool found =
+        lookup(module->cache, addr, length, 0, &lease) || lookup(persistent_of(module), addr, length, 0, &lease);
 
-    *registration = found ? registration_take(lease) : NULL;
+    *registration = found ? registration_take(lease, pincache_lease_region(lease)) : NULL;
     return OPAL_SUCCESS;
 }
 
@@ -271,6 +296,7 @@ static void finalize(mca_rcache_base_module_t *base)
     if (persistent_of(module))
         pincache_force_close(persistent_of(module));
     pincache_force_close(module->cache);
+    registrations_end_direct(&module->transport);
     OBJ_DESTRUCT(&base->lock);
     free(module->transport.resources.cache_name);
     free(module);
@@ -278,7 +304,8 @@ static void finalize(mca_rcache_base_module_t *base)
 
 /*
  * Stable regions never merge. A merged region is pinned beside those of its parts that are in use, so where locked
- * memory is limited, a job that just fits with grdma might not fit.
+ * memory is limited, a job that just fits with grdma might not fit. But no monitor watches a stable region, so they
+ * are for Open MPI's own hooks alone.
  */
 static unsigned choose_kind(const struct module *module)
 {
@@ -287,6 +314,8 @@ static unsigned choose_kind(const struct module *module)
 
     if (pincache_get_stats(module->cache, &stats) || stats.monitor == PINCACHE_MONITOR_OFF)
         return PINCACHE_UNCACHED;
+    if (module->monitor != PINCACHE_MONITOR_HOST)
+        return 0;
     const bool unlimited = getrlimit(RLIMIT_MEMLOCK, &memlock) == 0 && memlock.rlim_cur == RLIM_INFINITY;
     return module->leave_pinned && unlimited ? 0 : PINCACHE_STABLE;
 }
@@ -294,19 +323,23 @@ static unsigned choose_kind(const struct module *module)
 static int start(struct module *module, const char *owner, const mca_rcache_base_resources_t *resources)
 {
     snprintf(module->name, sizeof(module->name), "%s, %s", owner, resources->cache_name);
-    module->transport = (struct transport){&module->base, *resources};
+    module->transport = (struct transport){&module->base, *resources, .lock = PTHREAD_MUTEX_INITIALIZER};
     module->transport.resources.cache_name = strdup(resources->cache_name);
     if (!module->transport.resources.cache_name)
         return -ENOMEM;
 
-    const int error = registrations_open(&module->transport, module->name, &module->cache);
+    module->monitor = settings_under_pincache_run() ? PINCACHE_MONITOR_WIDE : PINCACHE_MONITOR_HOST;
+    const int error = registrations_open(&module->transport, module->name, module->monitor, &module->cache);
     if (error) {
         free(module->transport.resources.cache_name);
         return error;
     }
-    /* Open MPI has decided by now whether it reports unmaps. */
+    /* By now Open MPI has replaced the default of -1, unless its hooks are off. Then our monitor stands in for them. */
+    if (opal_leave_pinned == -1 && module->monitor == PINCACHE_MONITOR_WIDE)
+        opal_leave_pinned = 1;
     module->leave_pinned = opal_leave_pinned == 1 || opal_leave_pinned_pipeline;
     module->kind = choose_kind(module);
+    accelerator_connect();
     return 0;
 }
 

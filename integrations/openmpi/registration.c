@@ -4,36 +4,16 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "base/compiler.h"
 #include "settings.h"
 
-/* What a region cannot carry to pin, or an errno back. Pin runs on the acquiring thread. */
+/* What pin needs and a region cannot carry. Pin runs on the acquiring thread. */
 struct call {
     struct pincache *cache;
     const struct request *request;
-    int refusal; /* the transport's last result */
 };
 
-static _Thread_local struct call *current_call;
-
-static struct registration *new_registration(const struct transport *transport, const struct pincache_region *region)
-{
-    const size_t size = offsetof(struct registration, base) + transport->resources.sizeof_reg;
-    struct registration *const registration = calloc(1, size);
-
-    if (!registration)
-        return NULL;
-    mca_rcache_base_registration_t *const base = &registration->base;
-
-    registration->transient_in = current_call->request->transient ? current_call->cache : NULL;
-    OBJ_CONSTRUCT(base, mca_rcache_base_registration_t);
-    base->rcache = transport->module;
-    base->base = region->addr;
-    base->bound = base->base + (region->length - 1);
-    base->ref_count = 1;
-    base->flags = current_call->request->rcache_flags;
-    base->access_flags = (int32_t)swap_rights(region->access);
-    return registration;
-}
+static THREAD_LOCAL const struct call *current_call;
 
 static void free_registration(struct registration *registration)
 {
@@ -41,19 +21,51 @@ static void free_registration(struct registration *registration)
     free(registration);
 }
 
-static int pin(void *context, struct pincache_region *region)
+/* Have the transport register [addr, addr + length). Returns its result. */
+static int make(const struct transport *transport, void *addr, size_t length, uint32_t rcache_flags, int32_t access,
+                struct registration **made)
 {
-    const struct transport *const transport = context;
     const mca_rcache_base_resources_t *const resources = &transport->resources;
-    struct registration *const registration = new_registration(transport, region);
+    const size_t size = offsetof(struct registration, base) + resources->sizeof_reg;
+    struct registration *const registration = calloc(1, size);
 
     if (!registration)
-        return -ENOMEM;
-    const int result = resources->register_mem(resources->reg_data, region->addr, region->length, &registration->base);
-    if (result != OPAL_SUCCESS) {
+        return OPAL_ERR_OUT_OF_RESOURCE;
+    mca_rcache_base_registration_t *const base = &registration->base;
+
+    OBJ_CONSTRUCT(base, mca_rcache_base_registration_t);
+    base->rcache = transport->module;
+    base->base = addr;
+    base->bound = (unsigned char *)((uintptr_t)addr + length - 1);
+    base->ref_count = 1;
+    base->flags = rcache_flags;
+    base->access_flags = access;
+
+    const int result = resources->register_mem(resources->reg_data, addr, length, base);
+    if (result == OPAL_SUCCESS)
+        *made = registration;
+    else
         free_registration(registration);
-        current_call->refusal = result;
+    return result;
+}
+
+static int deregister(const struct transport *transport, struct registration *registration)
+{
+    return transport->resources.deregister_mem(transport->resources.reg_data, &registration->base);
+}
+
+static int pin(void *context, struct pincache_region *region)
+{
+    const struct call *const call = current_call;
+    struct registration *registration;
+    const int result = make(context, region->addr, region->length, call->request->rcache_flags,
+                            (int32_t)swap_rights(region->access), &registration);
+
+    if (result != OPAL_SUCCESS)
         return result == OPAL_ERR_OUT_OF_RESOURCE ? -ENOMEM : -EIO;
+    if (call->request->transient) {
+        registration->lifetime = LIFETIME_TRANSIENT;
+        registration->transient.cache = call->cache;
     }
     region->handle = registration;
     return 0;
@@ -61,16 +73,14 @@ static int pin(void *context, struct pincache_region *region)
 
 static int unpin(void *context, const struct pincache_region *region)
 {
-    const mca_rcache_base_resources_t *const resources = &((const struct transport *)context)->resources;
-    struct registration *const registration = region->handle;
-
-    if (resources->deregister_mem(resources->reg_data, &registration->base) != OPAL_SUCCESS)
+    if (deregister(context, region->handle) != OPAL_SUCCESS)
         return -EIO;
-    free_registration(registration);
+    free_registration(region->handle);
     return 0;
 }
 
-int registrations_open(struct transport *transport, const char *name, struct pincache **cache)
+int registrations_open(struct transport *transport, const char *name, enum pincache_monitor monitor,
+                       struct pincache **cache)
 {
     /* No limit comes from RLIMIT_MEMLOCK, as some transports lock nothing. The others say when they are full. */
     const struct pincache_backend backend = {
@@ -84,46 +94,86 @@ int registrations_open(struct transport *transport, const char *name, struct pin
     const struct pincache_config config = {
         .struct_size = sizeof(config),
         .backend = &backend,
-        .monitor = PINCACHE_MONITOR_HOST,
+        .monitor = monitor,
         /* A transport need not be thread-safe unless the job asked for threads, so only the job's own may call it. */
         .reclaim = PINCACHE_RECLAIM_MANUAL,
-        /* Like grdma, refuse nothing that the transport would take. The setting fills only a field that is 0. */
+        /* Like grdma, cache all that the transport takes. PINCACHE_MAX_REGIONS fills only a field that is 0. */
         .max_regions = settings_limit_regions() ? 0 : SIZE_MAX,
     };
 
     return pincache_open(&config, cache);
 }
 
-int registrations_acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+bool registrations_acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
 {
-    struct call call = {cache, request, OPAL_ERROR}, *const outer = current_call;
+    const struct call call = {cache, request}, *const outer = current_call;
 
     current_call = &call;
-    const int error = pincache_acquire(cache, request->addr, request->length, request->flags, lease);
+    const int error = request->tag ? pincache_acquire_tagged(cache, request->addr, request->length, request->flags,
+                                                             request->tag, NULL, lease)
+                                   : pincache_acquire(cache, request->addr, request->length, request->flags, lease);
     current_call = outer;
+    return error == 0;
+}
 
-    switch (error) {
-    case 0:
-        return OPAL_SUCCESS;
-    case -ENOMEM:
-    case -EAGAIN:
-        return OPAL_ERR_OUT_OF_RESOURCE;
-    case -EINVAL:
-        return OPAL_ERR_BAD_PARAM;
-    default:
-        return call.refusal;
+int registration_make_direct(struct transport *transport, const struct request *request, int32_t access,
+                             mca_rcache_base_registration_t **made)
+{
+    struct registration *registration;
+    const int result = make(transport, request->addr, request->length, request->rcache_flags, access, &registration);
+
+    if (result != OPAL_SUCCESS)
+        return result;
+    registration->lifetime = LIFETIME_DIRECT;
+    registration->direct.transport = transport;
+    pthread_mutex_lock(&transport->lock);
+    LIST_INSERT_HEAD(&transport->direct, registration, direct.link);
+    pthread_mutex_unlock(&transport->lock);
+    *made = &registration->base;
+    return OPAL_SUCCESS;
+}
+
+/* One that the transport will not deregister stays on the list, so finalizing tries again. */
+static int put_direct(struct registration *registration)
+{
+    struct transport *const transport = registration->direct.transport;
+    const int result = deregister(transport, registration);
+
+    if (result != OPAL_SUCCESS)
+        return result;
+    pthread_mutex_lock(&transport->lock);
+    LIST_REMOVE(registration, direct.link);
+    pthread_mutex_unlock(&transport->lock);
+    free_registration(registration);
+    return OPAL_SUCCESS;
+}
+
+void registrations_end_direct(struct transport *transport)
+{
+    for (struct registration *registration = LIST_FIRST(&transport->direct), *next; registration; registration = next) {
+        next = LIST_NEXT(registration, direct.link);
+        deregister(transport, registration);
+        free_registration(registration);
     }
 }
 
-void registration_put_transient(struct registration *registration)
+static void put_transient(struct registration *registration)
 {
     const mca_rcache_base_registration_t *const base = &registration->base;
-    struct pincache *const cache = registration->transient_in;
+    struct pincache *const cache = registration->transient.cache;
 
-    /* A user who arrives just then holds a lease all the same, and comes by here in turn. */
-    if (atomic_fetch_sub_explicit(&registration->users, 1, memory_order_relaxed) == 1)
+    /* A user who arrives between the count and the invalidation holds a lease, and invalidates again in turn. */
+    if (atomic_fetch_sub_explicit(&registration->transient.users, 1, memory_order_relaxed) == 1)
         pincache_invalidate(cache, base->base, (size_t)(base->bound - base->base) + 1);
     pincache_release(atomic_load_explicit(&registration->lease, memory_order_relaxed));
-    /* Every user tries: the last to be counted need not be the last to release. */
+    /* Every user tries to unpin, as the last to be counted need not be the last to release. */
     pincache_progress(cache, UINT_MAX);
+}
+
+int registration_put_slowly(struct registration *registration)
+{
+    if (registration->lifetime == LIFETIME_DIRECT)
+        return put_direct(registration);
+    put_transient(registration);
+    return OPAL_SUCCESS;
 }

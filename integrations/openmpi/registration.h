@@ -1,26 +1,45 @@
-/* Open MPI's registrations as pincache's regions: the backend that makes them, and the lease that each one carries. */
+/* Open MPI's registrations: those that are regions of a cache, and direct ones, which only the transport has seen. */
 #ifndef OPENMPI_REGISTRATION_H
 #define OPENMPI_REGISTRATION_H
 
+#include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include <pincache/pincache.h>
 
 #include "openmpi.h"
 
-/* The backend's context. */
+/* What makes registrations. It is the backend's context. */
 struct transport {
     mca_rcache_base_module_t *module;
     mca_rcache_base_resources_t resources;
+    pthread_mutex_t lock;             /* for `direct` */
+    LIST_HEAD(, registration) direct; /* so that finalizing can end them */
+};
+
+/* What happens to a registration after its last user. */
+enum lifetime {
+    LIFETIME_LEASED,    /* its cache decides */
+    LIFETIME_TRANSIENT, /* it is shared while it is in use, and then removed from its cache and unpinned */
+    LIFETIME_DIRECT,    /* it has one user and no cache, and is unpinned */
 };
 
 /* A region's handle. The transport's own fields follow `base`, up to its sizeof_reg. */
 struct registration {
     /* What pincache_retain() gives for this region. Deregister is handed the registration, and no lease. */
     _Atomic(struct pincache_lease *) lease;
-    /* The cache from which the last user must remove it; NULL if it may stay there, or never was in one. */
-    struct pincache *transient_in;
-    _Atomic size_t users; /* counted only if it is transient */
+    enum lifetime lifetime;
+    union {
+        struct {
+            struct pincache *cache;
+            _Atomic size_t users;
+        } transient;
+        struct {
+            struct transport *transport;
+            LIST_ENTRY(registration) link;
+        } direct;
+    };
     mca_rcache_base_registration_t base;
 };
 
@@ -43,44 +62,56 @@ static inline unsigned swap_rights(unsigned bits)
 }
 
 struct request {
-    const void *addr;
+    void *addr;
     size_t length;
     unsigned flags;        /* pincache's */
     uint32_t rcache_flags; /* Open MPI's, which the transport reads from the registration */
-    bool transient;        /* shared while it is in use, and unpinned when its last user is done */
+    uint64_t tag;          /* the id of a GPU's allocation, or 0 */
+    bool transient;
 };
 
 /* Open a cache of registrations with @transport, which must outlive it. Returns as pincache_open(). */
-int registrations_open(struct transport *transport, const char *name, struct pincache **cache);
+int registrations_open(struct transport *transport, const char *name, enum pincache_monitor monitor,
+                       struct pincache **cache);
 
-/* pincache_acquire(), with the result of Open MPI's kind: the transport's own, if that is what failed. */
-int registrations_acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
+/* Lease a region for @request. False if the cache or the transport refuses. */
+bool registrations_acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
+
+/* Ask the transport itself, with Open MPI's @access, for one use. Returns what the transport returns. */
+int registration_make_direct(struct transport *transport, const struct request *request, int32_t access,
+                             mca_rcache_base_registration_t **made);
+
+/* Unpin the direct registrations that are left. No other thread may use @transport. */
+void registrations_end_direct(struct transport *transport);
 
 /* Turn @lease into one use of its registration, which any thread may end with registration_put(). */
-static inline mca_rcache_base_registration_t *registration_take(struct pincache_lease *lease)
+static inline mca_rcache_base_registration_t *registration_take(struct pincache_lease *lease,
+                                                                const struct pincache_region *region)
 {
-    struct registration *const registration = pincache_lease_region(lease)->handle;
+    struct registration *const registration = region->handle;
     struct pincache_lease *const retained = pincache_retain(lease);
 
     pincache_release(lease);
     /* Every thread would store the same value, and whoever passes a registration on orders it. */
     if (!atomic_load_explicit(&registration->lease, memory_order_relaxed))
         atomic_store_explicit(&registration->lease, retained, memory_order_relaxed);
-    if (registration->transient_in)
-        atomic_fetch_add_explicit(&registration->users, 1, memory_order_relaxed);
+    if (registration->lifetime == LIFETIME_TRANSIENT)
+        atomic_fetch_add_explicit(&registration->transient.users, 1, memory_order_relaxed);
     return &registration->base;
 }
 
-void registration_put_transient(struct registration *registration);
+/* registration_put() for the lifetimes that end with the last user. */
+int registration_put_slowly(struct registration *registration);
 
-static inline void registration_put(mca_rcache_base_registration_t *base)
+/* End one use. Returns OPAL_SUCCESS, or the transport's error for a direct registration. */
+static inline int registration_put(mca_rcache_base_registration_t *base)
 {
     struct registration *const registration = registration_of(base);
 
-    if (registration->transient_in)
-        registration_put_transient(registration);
-    else
-        pincache_release(atomic_load_explicit(&registration->lease, memory_order_relaxed));
+    if (registration->lifetime != LIFETIME_LEASED)
+        return registration_put_slowly(registration);
+    pincache_release(atomic_load_explicit(&registration->lease, memory_order_relaxed));
+    return OPAL_SUCCESS;
 }
 
 #endif

@@ -33,6 +33,13 @@ static bool says(const char *name, const char *word)
     return strcasecmp(first, word) == 0;
 }
 
+bool settings_under_pincache_run(void)
+{
+    const char *const stacks = getenv("PINCACHE_RUN");
+
+    return stacks && strstr(stacks, "openmpi");
+}
+
 bool settings_limit_regions(void)
 {
     return !says("PINCACHE_MAX_REGIONS", "");

@@ -7,6 +7,9 @@
 /* mpirun passes OMPI_* to other nodes, and pincache-mpirun has copied each PINCACHE_* there. Copy them back. */
 void settings_adopt(void);
 
+/* Whether pincache-run loaded the component. It turns Open MPI's memory hooks off, and serves UCX and libfabric too. */
+bool settings_under_pincache_run(void);
+
 bool settings_limit_regions(void);
 bool settings_want_stats(void);
 bool settings_want_warnings(void);

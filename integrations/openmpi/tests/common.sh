@@ -14,7 +14,8 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
-cp -a "$build"/{pincache-mpirun,openmpi,libpincache.so*} "$build"/integrations/openmpi/{threads,no_invalidation.so} "$work"
+cp -a "$build"/{pincache-mpirun,openmpi,libpincache.so*} "$build"/integrations/openmpi/{threads,windows,no_invalidation.so} \
+    "$work"
 
 # No job leaves the loopback interface.
 unset "${!PINCACHE_@}" LD_LIBRARY_PATH
@@ -73,6 +74,8 @@ run_tests() {
         (
             cd "$work/$name" || exit
             set -eE
+            # It would also choose among the tests of a program that this one runs.
+            unset TEST_ONLY
             trap 'echo "failed: $BASH_COMMAND" >trace' ERR
             "$name"
         ) </dev/null

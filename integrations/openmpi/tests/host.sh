@@ -66,6 +66,53 @@ test_a_job_on_ucx_is_told_once_that_the_cache_was_not_used() {
     grep -q 'its transport does not use' err
 }
 
+# advice PATTERN: the words of the "not used" message that match.
+advice() {
+    UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "$work/threads" send
+    read -ra advice < <(grep '^pincache: not used' err | grep -o -e "$1")
+}
+
+# The environment only keeps libfabric off the network.
+test_the_options_that_a_message_suggests_work() {
+    advice '--mca .*'
+    unset OMPI_MCA_pml OMPI_MCA_btl
+    FI_PROVIDER=shm TEST_THREADS=1 TEST_ROUNDS=2 moves -n 2 "${advice[@]}" -- send put get
+}
+
+test_the_command_that_a_message_suggests_works() {
+    advice 'mpirun pincache-run [A-Z]*'
+    launcher=("${advice[0]}")
+    PATH=$build:$PATH UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
+        "${advice[1]}" "$work/threads" send
+    [[ $(<out) == *right* && $(<err) != *'not used'* ]]
+}
+
+test_the_make_goals_that_messages_suggest_exist() {
+    local goal goals
+    goals=$(grep -hoE 'make (setup )?[a-z-]*openmpi' "$source_tree"/integrations/openmpi/{find-openmpi,pincache-mpirun.in})
+    make -C "$source_tree" help-all >out
+    for goal in ${goals//make/}; do
+        grep -q "^  make $goal " out
+    done
+}
+
+test_ob1_under_pincache_run() {
+    launcher=(mpirun)
+    TEST_ROUNDS=4 moves "${sockets[@]}" "$build/pincache-run" -- send put get
+    both_ranks_count invalidations
+    [[ $(<err) != *monitor=host* ]]
+}
+
+test_a_message_longer_than_the_limit_arrives() {
+    PINCACHE_MAX_BYTES=1M TEST_KIB=2048 TEST_ROUNDS=2 job "${sockets[@]}" "$work/threads" send put get
+    [[ $(grep -c 'every byte was right' out) == 3 ]]
+}
+
+test_windows_over_all_memory_and_over_none() {
+    job -n 2 "${ofi[@]}" --mca btl_ofi_provider_include shm "$work/windows"
+    grep -q 'every window worked' out
+}
+
 test_a_job_that_registers_nothing_is_told_so() {
     PINCACHE_STATS=1 TEST_KIB=1 briefly job "${sockets[@]}" "$work/threads" send
     [[ $(grep -c '^pincache: not used by rank [01]: it registered no memory' err) == 2 ]]

@@ -8,7 +8,9 @@
 
 #include <mpi.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
+#include "integrations/gpu/fake/fake_cuda.h"
 #include "tests/support/harness.h"
 
 enum {
@@ -17,6 +19,7 @@ enum {
     READ = MCA_RCACHE_ACCESS_REMOTE_READ,
     WRITE = MCA_RCACHE_ACCESS_LOCAL_WRITE,
     ANY = MCA_RCACHE_ACCESS_ANY,
+    GPU = 8, /* its name differs between 4.1 and 5.0 */
 };
 
 typedef mca_rcache_base_module_t module;
@@ -31,23 +34,24 @@ struct key {
 
 static struct device {
     counter pins, unpins, largest;
-    uint64_t room; /* for this many registrations; 0 for any number */
+    uint64_t capacity; /* for this many registrations; 0 for any number */
     int32_t forbidden;
     bool stuck;
+    bool reads_nothing; /* takes any range, as a transport that copies by address does */
 } device;
 
 static int pin(void *context, void *addr, size_t size, registration *base)
 {
     struct key *const key = (struct key *)base;
 
-    CHECK(context == &device && base->base == addr && base->bound == base->base + size - 1);
+    CHECK(context == &device && base->base == addr && (uintptr_t)base->bound == (uintptr_t)addr + size - 1);
     if (base->access_flags & device.forbidden)
         return OPAL_ERR_PERM;
-    if (device.room && get(&device.pins) - get(&device.unpins) == device.room)
+    if (device.capacity && get(&device.pins) - get(&device.unpins) == device.capacity)
         return OPAL_ERR_OUT_OF_RESOURCE;
     if (size > get(&device.largest))
         set(&device.largest, size);
-    key->mark = *(const uint64_t *)addr;
+    key->mark = device.reads_nothing ? 0 : *(const uint64_t *)addr;
     key->serial = tally(&device.pins);
     return OPAL_SUCCESS;
 }
@@ -278,7 +282,7 @@ TEST(test_a_full_transport_evicts_only_what_is_idle)
 {
     registration *refused;
 
-    device.room = 2;
+    device.capacity = 2;
     registration *const held = take(cache, page(0), PAGE, 0, ANY);
     for (size_t i = 1; i < 9; i++)
         use(cache, page(2 * i), PAGE, ANY);
@@ -291,14 +295,14 @@ TEST(test_a_full_transport_evicts_only_what_is_idle)
     put(last);
 }
 
-TEST(test_modules_of_one_name_share_room_but_no_keys)
+TEST(test_modules_of_one_name_share_a_device_but_no_keys)
 {
     module *const sibling = create("test"), *const stranger = create("other");
 
     assert_int_equal(use(cache, memory, PAGE, ANY), 1);
     assert_int_equal(use(sibling, memory, PAGE, ANY), 2);
     assert_false(stranger->rcache_evict(stranger));
-    device.room = 2;
+    device.capacity = 2;
     registration *const first = take(cache, page(2), PAGE, 0, ANY), *const second = take(cache, page(4), PAGE, 0, ANY);
 
     assert_int_equal(get(&device.unpins), 2);
@@ -359,8 +363,7 @@ TEST(test_memory_may_go_while_it_is_registered)
 
 TEST(test_other_flags_reach_the_transport_and_are_never_shared)
 {
-    enum { DEVICE_MEMORY = 8 };
-    const uint32_t flags[] = {MCA_RCACHE_FLAGS_SO_MEM, DEVICE_MEMORY, MCA_RCACHE_FLAGS_RESV0 | PERSIST};
+    const uint32_t flags[] = {MCA_RCACHE_FLAGS_SO_MEM, GPU, MCA_RCACHE_FLAGS_RESV0 | PERSIST};
 
     use(cache, memory, PAGE, ANY);
     for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
@@ -389,21 +392,158 @@ TEST(test_a_failed_unpin_is_tried_again)
     assert_int_equal(get(&device.unpins), 1);
 }
 
-TEST(test_a_range_that_wraps_is_refused_and_an_empty_one_is_a_page)
+/* The transport is given [base, base + length) for it, which its deregister unpins. */
+static void check_direct(char *addr, size_t size, uint32_t flags, int32_t access, char *base, size_t length)
+{
+    const uint64_t unpins = get(&device.unpins);
+    registration *taken;
+
+    assert_int_equal(cache->rcache_register(cache, addr, size, flags, access, &taken), OPAL_SUCCESS);
+    assert_ptr_equal(taken->base, base);
+    assert_int_equal((uintptr_t)taken->bound - (uintptr_t)taken->base + 1, length);
+    assert_int_equal(taken->access_flags, access);
+    put(taken);
+    assert_int_equal(get(&device.unpins), unpins + 1);
+}
+
+TEST(test_what_a_cache_does_not_understand_is_left_to_the_transport)
 {
     registration *refused;
 
-    assert_int_equal(cache->rcache_register(cache, memory, SIZE_MAX, 0, ANY, &refused), OPAL_ERR_BAD_PARAM);
-    assert_int_equal(cache->rcache_register(cache, NULL, PAGE, 0, ANY, &refused), OPAL_ERR_BAD_PARAM);
-    assert_int_equal(use(cache, memory + 1, 0, ANY), 1);
+    device.reads_nothing = true;
+    for (uint32_t flags = 0; flags <= PERSIST; flags++) {
+        check_direct(NULL, 0, flags, ANY, NULL, 0);
+        check_direct(memory, 0, flags, ANY, memory, 0);
+        check_direct(memory, SIZE_MAX, flags, ANY, memory, 0);
+        check_direct(memory + 1, SIZE_MAX - PAGE, flags, ANY, memory, 0 - PAGE);
+        check_direct(NULL, (size_t)1 << 47, flags, ANY, NULL, (size_t)1 << 47);
+    }
+    use(cache, memory, PAGE, ANY);
+    check_direct(memory, PAGE, 0, ANY + 1, memory, PAGE);
+    device.forbidden = WRITE;
+    assert_int_equal(cache->rcache_register(cache, NULL, PAGE, 0, ANY, &refused), OPAL_ERR_PERM);
+    assert_null(refused);
+}
+
+static void reopen_with(const char *variable, const char *value)
+{
+    setenv(variable, value, 1);
+    reopen();
+    unsetenv(variable);
+}
+
+TEST(test_what_a_cache_cannot_hold_is_left_to_the_transport)
+{
+    char limit[32];
+
+    snprintf(limit, sizeof(limit), "%zu", 4 * PAGE);
+    reopen_with("PINCACHE_MAX_BYTES", limit);
+    check_direct(memory, 5 * PAGE, 0, ANY, memory, 5 * PAGE);
+    check_direct(memory, 5 * PAGE, BYPASS, ANY, memory, 5 * PAGE);
+    registration *const held = take(cache, memory, 4 * PAGE, 0, ANY);
+    check_direct(page(8), PAGE, 0, ANY, page(8), PAGE);
+    put(held);
+
+    /* The idle region must give way to a direct registration, and finalize must end that. */
+    device.capacity = 1;
+    take(cache, page(8), 5 * PAGE, 0, ANY);
+    reopen_with("PINCACHE_MAX_REGIONS", "1");
+    assert_int_equal(get(&device.unpins), get(&device.pins));
+
+    device.capacity = 0;
+    take(cache, memory, PAGE, 0, ANY);
+    check_direct(page(8), PAGE, 0, ANY, page(8), PAGE);
+}
+
+/* The address stands for a GPU's, which the CPU cannot read. */
+static char *set_up_gpu(void)
+{
+    device.reads_nothing = true;
+    fake_cuda_free_all();
+    return fake_page(0);
+}
+
+TEST(test_a_gpu_allocation_is_one_registration_until_it_is_freed)
+{
+    for (uint32_t flags = 0; flags <= GPU; flags += GPU) {
+        char *const base = set_up_gpu() + 512;
+        const uint64_t pins = get(&device.pins);
+
+        for (uint64_t life = 1; life <= 2; life++) {
+            fake_cuda_free_all();
+            fake_cuda_allocate(base, 10 * PAGE, FAKE_CUDA_DEVICE);
+            for (size_t i = 0; i < 4; i++) {
+                registration *const taken = take(cache, base + 2 * i * PAGE, PAGE, flags, ANY);
+
+                assert_ptr_equal(taken->base, base);
+                assert_ptr_equal(taken->bound, base + 10 * PAGE - 1);
+                assert_int_equal(taken->flags, flags);
+                assert_int_equal(((struct key *)taken)->serial, pins + life);
+                put(taken);
+            }
+        }
+    }
+}
+
+TEST(test_gpu_allocations_never_share_a_registration)
+{
+    char *const base = set_up_gpu();
+
+    /* Two that share a page. */
+    fake_cuda_allocate(base, 512, FAKE_CUDA_DEVICE);
+    fake_cuda_allocate(base + 512, PAGE, FAKE_CUDA_DEVICE);
+    for (int round = 0; round < 2; round++) {
+        assert_int_equal(use(cache, base, 512, ANY), 1);
+        assert_int_equal(use(cache, base + 512, 512, ANY), 2);
+    }
     assert_int_equal(get(&device.largest), PAGE);
+    check_direct(base + 500, 100, 0, ANY, base, PAGE);
+}
+
+TEST(test_gpu_memory_that_no_id_describes_is_not_cached)
+{
+    char *const base = set_up_gpu();
+
+    fake_cuda_allocate(base, PAGE, FAKE_CUDA_MANAGED);
+    check_direct(base, PAGE, 0, ANY, base, PAGE);
+    check_direct(base, PAGE, GPU, ANY, base, PAGE);
+    fake_cuda_allocate(base + PAGE, 4 * PAGE, FAKE_CUDA_DEVICE);
+    check_direct(base + PAGE, PAGE, GPU | BYPASS, ANY, base + PAGE, PAGE);
+}
+
+TEST(test_gpu_memory_does_not_count_as_locked_memory)
+{
+    char *const base = set_up_gpu();
+
+    reopen_with("PINCACHE_MAX_BYTES", "64K");
+    fake_cuda_allocate(base, MIB, FAKE_CUDA_DEVICE);
+    assert_int_equal(use(cache, base, PAGE, ANY), 1);
+    assert_int_equal(use(cache, base + MIB - PAGE, PAGE, ANY), 1);
+}
+
+/* The raw system call goes past Open MPI's hooks, so only pincache's own monitor can see it. */
+TEST(test_under_pincache_run_the_monitor_stands_in_for_open_mpis_hooks)
+{
+    opal_leave_pinned = -1;
+    reopen_with("PINCACHE_RUN", "ucx,openmpi");
+    assert_int_equal(opal_leave_pinned, 1);
+    for (uint32_t flags = 0; flags <= PERSIST; flags += PERSIST) {
+        char *const addr = page(4 * (size_t)flags);
+
+        *addr = 1;
+        registration *const held = take(cache, addr, PAGE, flags, ANY);
+        if (use(cache, addr, PAGE, ANY) != ((struct key *)held)->serial)
+            lacks("monitor", ENOSYS);
+        CHECK(syscall(SYS_mmap, addr, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) > 0);
+        *addr = 2;
+        assert_int_not_equal(use(cache, addr, PAGE, ANY), ((struct key *)held)->serial);
+        put(held);
+    }
 }
 
 TEST(test_monitor_off_registers_for_each_use)
 {
-    setenv("PINCACHE_MONITOR", "off", 1);
-    reopen();
-    unsetenv("PINCACHE_MONITOR");
+    reopen_with("PINCACHE_MONITOR", "off");
     for (uint64_t i = 1; i < 4; i++) {
         assert_int_equal(use(cache, memory, PAGE, ANY), i);
         assert_int_equal(get(&device.unpins), i);
@@ -412,9 +552,7 @@ TEST(test_monitor_off_registers_for_each_use)
 
 TEST(test_the_limit_on_regions_is_the_users)
 {
-    setenv("PINCACHE_MAX_REGIONS", "2", 1);
-    reopen();
-    unsetenv("PINCACHE_MAX_REGIONS");
+    reopen_with("PINCACHE_MAX_REGIONS", "2");
     for (size_t i = 0; i < 9; i++) {
         use(cache, page(2 * i), PAGE, ANY);
         assert_in_range(get(&device.pins) - get(&device.unpins), 1, 2);
@@ -499,6 +637,47 @@ TEST(test_threads_never_get_a_stale_key_and_nothing_is_lost)
     }
 }
 
+#if OPAL_MAJOR_VERSION == 5
+#include <opal/mca/accelerator/accelerator.h>
+
+static int check_addr(const void *addr, int *gpu, uint64_t *flags)
+{
+    const struct fake_cuda_allocation *const found = fake_cuda_find(addr);
+
+    *gpu = 0;
+    *flags = found && found->kind == FAKE_CUDA_MANAGED ? MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY : 0;
+    return found != NULL;
+}
+
+static int get_address_range(int gpu, const void *addr, void **base, size_t *size)
+{
+    (void)gpu;
+    *base = fake_cuda_find(addr)->base;
+    *size = fake_cuda_find(addr)->length;
+    return OPAL_SUCCESS;
+}
+
+static int get_buffer_id(int gpu, const void *addr, opal_accelerator_buffer_id_t *id)
+{
+    (void)gpu;
+    *id = fake_cuda_find(addr)->id;
+    return OPAL_SUCCESS;
+}
+
+/* 5.0 reaches a GPU's driver through this table. */
+static void pretend_a_gpu(void)
+{
+    opal_accelerator.check_addr = check_addr;
+    opal_accelerator.get_address_range = get_address_range;
+    opal_accelerator.get_buffer_id = get_buffer_id;
+}
+#else
+static void pretend_a_gpu(void)
+{
+    /* The fake driver is linked in, under the real one's name. */
+}
+#endif
+
 #define WITH_CACHE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(int argc, char **argv)
@@ -515,7 +694,7 @@ int main(int argc, char **argv)
         WITH_CACHE(test_persist_is_shared_and_goes_with_its_last_user),
         WITH_CACHE(test_find_registers_nothing_and_holds_what_it_finds),
         WITH_CACHE(test_a_full_transport_evicts_only_what_is_idle),
-        WITH_CACHE(test_modules_of_one_name_share_room_but_no_keys),
+        WITH_CACHE(test_modules_of_one_name_share_a_device_but_no_keys),
         WITH_CACHE(test_the_transports_error_is_passed_on),
         WITH_CACHE(test_without_leave_pinned_memory_is_shared_only_while_in_use),
     };
@@ -525,7 +704,13 @@ int main(int argc, char **argv)
         WITH_CACHE(test_other_flags_reach_the_transport_and_are_never_shared),
         WITH_CACHE(test_cached_rights_that_are_now_refused_are_not_insisted_on),
         WITH_CACHE(test_a_failed_unpin_is_tried_again),
-        WITH_CACHE(test_a_range_that_wraps_is_refused_and_an_empty_one_is_a_page),
+        WITH_CACHE(test_what_a_cache_does_not_understand_is_left_to_the_transport),
+        WITH_CACHE(test_what_a_cache_cannot_hold_is_left_to_the_transport),
+        WITH_CACHE(test_a_gpu_allocation_is_one_registration_until_it_is_freed),
+        WITH_CACHE(test_gpu_allocations_never_share_a_registration),
+        WITH_CACHE(test_gpu_memory_that_no_id_describes_is_not_cached),
+        WITH_CACHE(test_gpu_memory_does_not_count_as_locked_memory),
+        WITH_CACHE(test_under_pincache_run_the_monitor_stands_in_for_open_mpis_hooks),
         WITH_CACHE(test_monitor_off_registers_for_each_use),
         WITH_CACHE(test_the_limit_on_regions_is_the_users),
         WITH_CACHE(test_by_default_there_is_no_limit_on_regions),
@@ -536,7 +721,11 @@ int main(int argc, char **argv)
     int provided;
 
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
-    const int failed = RUN_TESTS(both) + (argc > 1 ? 0 : RUN_TESTS(ours));
+    int failed = RUN_TESTS(both);
+    if (argc == 1) {
+        pretend_a_gpu();
+        failed += RUN_TESTS(ours);
+    }
     MPI_Finalize();
     return failed != 0;
 }
