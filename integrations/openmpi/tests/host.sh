@@ -76,7 +76,7 @@ advice() {
 test_the_options_that_a_message_suggests_work() {
     advice '--mca .*'
     unset OMPI_MCA_pml OMPI_MCA_btl
-    FI_PROVIDER=shm TEST_THREADS=1 TEST_ROUNDS=2 moves -n 2 "${advice[@]}" -- send put get
+    OMPI_MCA_btl_ofi_provider_include=shm TEST_THREADS=1 TEST_ROUNDS=2 moves -n 2 "${advice[@]}" -- send put get
 }
 
 test_the_command_that_a_message_suggests_works() {
