@@ -1,8 +1,8 @@
 /*
- * Free blocks, sorted into bins by size, as in a two-level segregated fit.
+ * TLSF (two-level segregated fit): free blocks, in bins by size.
  *
- * A row of bins spans one power of two in equal steps. Bitmaps say which bins hold anything, so every operation takes
- * constant time. All zeros is empty.
+ * The first level is a row for each power of two, and the second divides a row into equal columns. Bitmaps say which
+ * bins hold anything, so every operation takes constant time. All zeros is empty.
  */
 #ifndef POOL_BINS_H
 #define POOL_BINS_H

@@ -21,6 +21,7 @@ struct block {
     uint16_t bin;                /* if free */
     uint8_t align_shift;         /* if live */
     bool free;
+    bool checked; /* its segment is shown to ASan or valgrind */
 };
 
 /* What a caller wants. Both are multiples of GRANULE. */

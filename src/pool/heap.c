@@ -1,9 +1,12 @@
 #include "pool/heap.h"
 
+#include "base/compiler.h"
+#include "pool/checker.h"
+
 /* Cut @block after @size bytes, and return the upper part. Neither is in a bin. */
 static struct block *split(struct heap *heap, struct block *block, size_t size)
 {
-    struct block *const upper = ledger_take_spare(&heap->ledger);
+    struct block *const upper = table_take_spare(&heap->table);
 
     *upper = (struct block){
         .addr = block->addr + size,
@@ -11,6 +14,7 @@ static struct block *split(struct heap *heap, struct block *block, size_t size)
         .region = block->region,
         .below = block,
         .above = block->above,
+        .checked = block->checked,
     };
     if (upper->above)
         upper->above->below = upper;
@@ -28,7 +32,7 @@ static void join(struct heap *heap, struct block *block)
     block->above = upper->above;
     if (block->above)
         block->above->below = block;
-    ledger_give_spare(&heap->ledger, upper);
+    table_give_spare(&heap->table, upper);
 }
 
 static size_t free_above(const struct block *block)
@@ -44,11 +48,34 @@ static void join_free_above(struct heap *heap, struct block *block)
     }
 }
 
-/* Free what lies past @size. The block above is not free. */
+static void forbid_if_checked(const struct block *block)
+{
+    if (unlikely(block->checked))
+        checker_forbid(block->addr, block->size);
+}
+
+/* Free what lies past @size and any redzone. The block above is not free. */
 static void trim(struct heap *heap, struct block *block, size_t size)
 {
+    if (unlikely(block->checked))
+        size += REDZONE;
     if (block->size > size)
         bins_add(&heap->bins, split(heap, block, size));
+}
+
+void heap_add(struct heap *heap, struct block *first)
+{
+    heap->checked |= first->checked;
+    forbid_if_checked(first);
+    bins_add(&heap->bins, first);
+}
+
+struct block *heap_find(const struct heap *heap, struct shape shape)
+{
+    struct block *const padded =
+        unlikely(heap->checked) ? bins_find(&heap->bins, (struct shape){shape.size + REDZONE, shape.align}) : NULL;
+
+    return padded ? padded : bins_find(&heap->bins, shape);
 }
 
 struct block *heap_carve(struct heap *heap, struct block *block, struct shape shape)
@@ -62,7 +89,7 @@ struct block *heap_carve(struct heap *heap, struct block *block, struct shape sh
     }
     trim(heap, block, shape.size);
     block->align_shift = (uint8_t)__builtin_ctzll(shape.align);
-    ledger_enter(&heap->ledger, block);
+    table_insert(&heap->table, block);
     return block;
 }
 
@@ -70,16 +97,18 @@ void heap_resize(struct heap *heap, struct block *block, size_t size)
 {
     if (size > block->size + free_above(block))
         return;
+    forbid_if_checked(block);
     join_free_above(heap, block);
     trim(heap, block, size);
 }
 
 bool heap_free(struct heap *heap, uintptr_t addr)
 {
-    struct block *block = ledger_strike(&heap->ledger, addr);
+    struct block *block = table_remove(&heap->table, addr);
 
     if (!block)
         return false;
+    forbid_if_checked(block);
     join_free_above(heap, block);
     if (block->below && block->below->free) {
         block = block->below;
@@ -93,11 +122,13 @@ bool heap_free(struct heap *heap, uintptr_t addr)
 void heap_withdraw(struct heap *heap, struct block *first)
 {
     for (struct block *block = first; block; block = block->above) {
+        if (block->checked)
+            checker_allow(block->addr, block->size);
         if (block->free)
             bins_remove(&heap->bins, block);
         else
-            ledger_strike(&heap->ledger, block->addr);
+            table_remove(&heap->table, block->addr);
         if (block != first)
-            ledger_give_spare(&heap->ledger, block);
+            table_give_spare(&heap->table, block);
     }
 }

@@ -6,6 +6,7 @@
 
 #include "base/fork.h"
 #include "base/sized.h"
+#include "pool/checker.h"
 
 #define RIGHTS (PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC)
 
@@ -65,7 +66,7 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     return 0;
 }
 
-/* Before any lock, which the child of a fork may find held for ever. */
+/* Comes before any lock is taken, as the child of a fork may find one held for ever. */
 static int check(const struct pincache_pool *pool)
 {
     if (!pool)
@@ -73,7 +74,10 @@ static int check(const struct pincache_pool *pool)
     return pool->fork_id == fork_id() ? 0 : -ECHILD;
 }
 
-/* One that outgrows a segment is whole pages, and leaves no tail to share. One that can never fit stays as it is. */
+/*
+ * What a request takes up. A block that is larger than an ordinary segment takes whole pages, so that no small block
+ * can settle behind it and keep its segment pinned. A size that can never fit is not rounded, as that could overflow.
+ */
 static size_t block_size(const struct pincache_pool *pool, size_t size)
 {
     return size > BLOCK_MAX ? size : align_up(size, size > pool->least_segment ? pool->source.page : GRANULE);
@@ -89,8 +93,16 @@ static int place(struct pincache_pool *pool, size_t size, size_t align, struct p
     return likely(error != -ENOENT) ? error : pool_grow(pool, shape, placement);
 }
 
-static int deliver(const struct placement *placement, void **addr, const struct pincache_region **region)
+static void allow_if_checked(const struct placement *placement, size_t size)
 {
+    if (unlikely(placement->checked))
+        checker_allow((uintptr_t)placement->addr, size);
+}
+
+/* Hand a block of @size bytes to the caller. */
+static int deliver(const struct placement *placement, size_t size, void **addr, const struct pincache_region **region)
+{
+    allow_if_checked(placement, size);
     *addr = placement->addr;
     if (region)
         *region = placement->region;
@@ -105,7 +117,7 @@ int pincache_pool_alloc(struct pincache_pool *pool, size_t size, size_t align, v
 
     if (!error)
         error = place(pool, size, align, &placement);
-    return error ? error : deliver(&placement, addr, region);
+    return error ? error : deliver(&placement, size, addr, region);
 }
 
 int pincache_pool_realloc(struct pincache_pool *pool, void **addr, size_t size, const struct pincache_region **region)
@@ -120,14 +132,17 @@ int pincache_pool_realloc(struct pincache_pool *pool, void **addr, size_t size, 
     if (!shards_resize(&pool->shards, (uintptr_t)*addr, block_size(pool, size), &old))
         return -EINVAL;
     if (old.size >= size)
-        return deliver(&old, addr, region);
+        return deliver(&old, size, addr, region);
 
     error = place(pool, size, old.align, &moved);
     if (error)
         return error;
+    /* The copy takes in the old block's padding, whose length is not recorded. */
+    allow_if_checked(&old, old.size);
+    allow_if_checked(&moved, size);
     memcpy(moved.addr, old.addr, old.size);
     shards_free(&pool->shards, (uintptr_t)old.addr);
-    return deliver(&moved, addr, region);
+    return deliver(&moved, size, addr, region);
 }
 
 int pincache_pool_free(struct pincache_pool *pool, void *addr)

@@ -18,11 +18,12 @@ struct pincache_pool {
     pthread_mutex_t lock;  /* over all that follows; taken before a shard's */
     struct segment *stuck; /* in no shard, and perhaps still pinned */
     size_t bytes;          /* of all segments */
+    size_t peak_needed;    /* the most bytes that were seen in segments with live blocks */
     unsigned transits;     /* going on now */
-    uint64_t changes;      /* transits that added a segment or made room for one */
+    uint64_t changes;      /* transits that added a segment or gave one back */
 };
 
-/* Place a block for which the shards had no room: in a new segment, or in whatever room can be made. */
+/* Place a block that fitted in no shard: in a new segment, after giving back empty ones if need be. */
 int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement);
 
 /* Give back the empty segments, or @all of them whatever happens. Returns how many, or -EIO. */

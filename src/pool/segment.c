@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "pool/checker.h"
+
 /* The span of one page table, which is what a transparent huge page replaces. */
 static size_t huge_page(const struct source *source)
 {
@@ -71,15 +73,16 @@ int segment_pin(const struct source *source, struct segment *segment)
     const void *const addr = (const void *)segment->first.addr;
     struct pincache_lease *lease;
 
-    /* A region from this address's earlier life would be a hit, and perhaps a stale or a watched one. */
+    /* A region left from an earlier mapping at this address would be a hit, and may be stale. */
     pincache_invalidate(source->cache, addr, segment->first.size);
     const int error =
         pincache_acquire(source->cache, addr, segment->first.size, source->config.access | PINCACHE_STABLE, &lease);
     if (error)
         return error;
-    /* A thread has only so many cheap leases, and one that is held for long should not use them up. */
+    /* Trade the hazard pointer, of which a thread has few, for a reference count, as this lease will be held long. */
     segment->lease = pincache_retain(lease);
     pincache_release(lease);
+    segment->first.checked = checker_covers(segment->first.addr);
     segment->first.region = pincache_lease_region(segment->lease);
     return 0;
 }

@@ -1,25 +1,15 @@
 #include "pool/shard.h"
 
-#include <ck_pr.h>
 #include <errno.h>
 
-#include "base/clock.h"
+#include "base/wait.h"
 
-#define FIRST_PAUSE (MICROSECOND / 4)
-#define LAST_PAUSE (16 * MICROSECOND)
-
-/*
- * The lock is held for about a hundred nanoseconds. Sleeping at once would cost the holder a system call, and trying
- * again at once would move the heap's cache lines from core to core at each call.
- */
+/* The lock is held for about a hundred nanoseconds, and sleeping on it at once would cost its holder a system call. */
 static NOINLINE void lock_contended(struct shard *shard)
 {
-    for (int64_t pause = FIRST_PAUSE; pause <= LAST_PAUSE; pause *= 2) {
-        for (const int64_t end = clock_now() + pause; clock_now() < end;)
-            ck_pr_stall();
+    for (struct wait wait = wait_for(32 * MICROSECOND); wait_pause(&wait);)
         if (pthread_mutex_trylock(&shard->lock) == 0)
             return;
-    }
     pthread_mutex_lock(&shard->lock);
 }
 
@@ -34,33 +24,34 @@ static void unlock(struct shard *shard)
     pthread_mutex_unlock(&shard->lock);
 }
 
-static NOINLINE bool restock(struct shard *shard)
+static NOINLINE bool grow_table(struct shard *shard)
 {
-    struct supplies supplies = ledger_lacks(&shard->heap.ledger);
+    struct refill refill = table_needs(&shard->heap.table);
 
     unlock(shard);
-    const bool fetched = supplies_fetch(&supplies);
+    const bool fetched = refill_fetch(&refill);
     lock(shard);
-    ledger_stock(&shard->heap.ledger, &supplies);
+    table_refill(&shard->heap.table, &refill);
     unlock(shard);
-    supplies_discard(&supplies);
+    refill_discard(&refill);
     lock(shard);
     return fetched;
 }
 
-/* Returns with the lock held, whether or not it could stock the ledger. */
-static bool lock_stocked(struct shard *shard)
+/* Returns with the lock held, whether or not it could give the table capacity for one more block. */
+static bool lock_with_capacity(struct shard *shard)
 {
     lock(shard);
-    while (unlikely(!ledger_stocked(&shard->heap.ledger)))
-        if (!restock(shard))
+    while (unlikely(!table_has_capacity(&shard->heap.table)))
+        if (!grow_table(shard))
             return false;
     return true;
 }
 
 static struct placement placement_of(const struct block *block)
 {
-    return (struct placement){(void *)block->addr, block->size, (size_t)1 << block->align_shift, block->region};
+    return (struct placement){(void *)block->addr, block->size, (size_t)1 << block->align_shift, block->region,
+                              block->checked};
 }
 
 void shard_init(struct shard *shard)
@@ -70,40 +61,40 @@ void shard_init(struct shard *shard)
 
 void shard_destroy(struct shard *shard)
 {
-    ledger_destroy(&shard->heap.ledger);
+    table_destroy(&shard->heap.table);
     pthread_mutex_destroy(&shard->lock);
 }
 
 int shard_place(struct shard *shard, struct shape shape, struct placement *placement)
 {
-    const bool stocked = lock_stocked(shard);
-    struct block *const block = stocked ? bins_find(&shard->heap.bins, shape) : NULL;
+    const bool ready = lock_with_capacity(shard);
+    struct block *const block = ready ? heap_find(&shard->heap, shape) : NULL;
 
     if (block)
         *placement = placement_of(heap_carve(&shard->heap, block, shape));
     unlock(shard);
-    return block ? 0 : stocked ? -ENOENT : -ENOMEM;
+    return block ? 0 : ready ? -ENOENT : -ENOMEM;
 }
 
 int shard_adopt(struct shard *shard, struct segment *segment, struct shape shape, struct placement *placement)
 {
-    const bool stocked = lock_stocked(shard);
+    const bool ready = lock_with_capacity(shard);
 
     segment->next = shard->segments;
     shard->segments = segment;
-    bins_add(&shard->heap.bins, &segment->first);
-    if (stocked)
+    heap_add(&shard->heap, &segment->first);
+    if (ready)
         *placement = placement_of(heap_carve(&shard->heap, &segment->first, shape));
     unlock(shard);
-    return stocked ? 0 : -ENOMEM;
+    return ready ? 0 : -ENOMEM;
 }
 
 bool shard_resize(struct shard *shard, uintptr_t addr, size_t size, struct placement *placement)
 {
-    const bool stocked = lock_stocked(shard);
-    struct block *const block = ledger_find(&shard->heap.ledger, addr);
+    const bool ready = lock_with_capacity(shard);
+    struct block *const block = table_find(&shard->heap.table, addr);
 
-    if (block && stocked)
+    if (block && ready)
         heap_resize(&shard->heap, block, size);
     if (block)
         *placement = placement_of(block);
@@ -117,6 +108,17 @@ bool shard_free(struct shard *shard, uintptr_t addr)
     const bool found = heap_free(&shard->heap, addr);
     unlock(shard);
     return found;
+}
+
+size_t shard_empty_bytes(struct shard *shard)
+{
+    size_t bytes = 0;
+
+    lock(shard);
+    for (const struct segment *segment = shard->segments; segment; segment = segment->next)
+        bytes += heap_is_empty(&segment->first) ? segment->size : 0;
+    unlock(shard);
+    return bytes;
 }
 
 void shard_withdraw(struct shard *shard, bool all, struct segment **leaving)

@@ -23,6 +23,7 @@ struct placement {
     void *addr;
     size_t size, align;
     const struct pincache_region *region;
+    bool checked;
 };
 
 /* On zeroed memory. */
@@ -38,6 +39,9 @@ int shard_adopt(struct shard *shard, struct segment *segment, struct shape shape
 /* These return false if no live block starts at @addr. A block keeps its size if it cannot change in place. */
 bool shard_resize(struct shard *shard, uintptr_t addr, size_t size, struct placement *placement);
 bool shard_free(struct shard *shard, uintptr_t addr);
+
+/* The size of the segments that have no live block. Takes time in proportion to all segments. */
+size_t shard_empty_bytes(struct shard *shard);
 
 /* Move the empty segments, or @all, to the list at *@leaving. */
 void shard_withdraw(struct shard *shard, bool all, struct segment **leaving);

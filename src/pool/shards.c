@@ -21,31 +21,31 @@ static _Atomic uint8_t *owner_hint(struct shards *shards, uintptr_t addr)
     return &shards->owner_hints[(addr >> shards->hint_shift) % OWNER_HINTS];
 }
 
-/* The used shards, in a circle from some first one. */
-struct tour {
+/* Visits each shard that was ever used, in circular order from @first. */
+struct shard_cursor {
     struct shards *shards;
     unsigned first, left; /* bit 0 of @left stands for @first */
 };
 
-static struct tour tour_from(struct shards *shards, unsigned first)
+static struct shard_cursor cursor_from(struct shards *shards, unsigned first)
 {
     const unsigned used = atomic_load_explicit(&shards->used, memory_order_relaxed);
 
-    return (struct tour){shards, first, (used | used << SHARDS) >> first & ((1U << SHARDS) - 1)};
+    return (struct shard_cursor){shards, first, (used | used << SHARDS) >> first & ((1U << SHARDS) - 1)};
 }
 
-static struct tour tour_for(struct shards *shards, uintptr_t addr)
+static struct shard_cursor cursor_for(struct shards *shards, uintptr_t addr)
 {
-    return tour_from(shards, atomic_load_explicit(owner_hint(shards, addr), memory_order_relaxed));
+    return cursor_from(shards, atomic_load_explicit(owner_hint(shards, addr), memory_order_relaxed));
 }
 
-static struct shard *tour_next(struct tour *tour)
+static struct shard *cursor_next(struct shard_cursor *cursor)
 {
-    if (!tour->left)
+    if (!cursor->left)
         return NULL;
-    const unsigned step = (unsigned)__builtin_ctz(tour->left);
-    tour->left &= tour->left - 1;
-    return &tour->shards->shard[(tour->first + step) % SHARDS];
+    const unsigned step = (unsigned)__builtin_ctz(cursor->left);
+    cursor->left &= cursor->left - 1;
+    return &cursor->shards->shard[(cursor->first + step) % SHARDS];
 }
 
 void shards_init(struct shards *shards, size_t least_segment)
@@ -63,10 +63,10 @@ void shards_destroy(struct shards *shards)
 
 int shards_place(struct shards *shards, struct shape shape, struct placement *placement)
 {
-    struct tour tour = tour_from(shards, home());
+    struct shard_cursor cursor = cursor_from(shards, home());
     int error = -ENOENT;
 
-    for (struct shard *shard; error == -ENOENT && (shard = tour_next(&tour));)
+    for (struct shard *shard; error == -ENOENT && (shard = cursor_next(&cursor));)
         error = shard_place(shard, shape, placement);
     return error;
 }
@@ -84,9 +84,9 @@ int shards_adopt(struct shards *shards, struct segment *segment, struct shape sh
 
 bool shards_resize(struct shards *shards, uintptr_t addr, size_t size, struct placement *placement)
 {
-    struct tour tour = tour_for(shards, addr);
+    struct shard_cursor cursor = cursor_for(shards, addr);
 
-    for (struct shard *shard; (shard = tour_next(&tour));)
+    for (struct shard *shard; (shard = cursor_next(&cursor));)
         if (shard_resize(shard, addr, size, placement))
             return true;
     return false;
@@ -94,18 +94,28 @@ bool shards_resize(struct shards *shards, uintptr_t addr, size_t size, struct pl
 
 bool shards_free(struct shards *shards, uintptr_t addr)
 {
-    struct tour tour = tour_for(shards, addr);
+    struct shard_cursor cursor = cursor_for(shards, addr);
 
-    for (struct shard *shard; (shard = tour_next(&tour));)
+    for (struct shard *shard; (shard = cursor_next(&cursor));)
         if (shard_free(shard, addr))
             return true;
     return false;
 }
 
+size_t shards_empty_bytes(struct shards *shards)
+{
+    struct shard_cursor cursor = cursor_from(shards, 0);
+    size_t bytes = 0;
+
+    for (struct shard *shard; (shard = cursor_next(&cursor));)
+        bytes += shard_empty_bytes(shard);
+    return bytes;
+}
+
 void shards_withdraw(struct shards *shards, bool all, struct segment **leaving)
 {
-    struct tour tour = tour_from(shards, 0);
+    struct shard_cursor cursor = cursor_from(shards, 0);
 
-    for (struct shard *shard; (shard = tour_next(&tour));)
+    for (struct shard *shard; (shard = cursor_next(&cursor));)
         shard_withdraw(shard, all, leaving);
 }

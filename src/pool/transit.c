@@ -1,8 +1,8 @@
 /* Adding segments to a pool and taking them out, within its limit and with its lock dropped. */
 #include <errno.h>
 
-#include "base/clock.h"
 #include "base/compiler.h"
+#include "base/wait.h"
 #include "pool/pool.h"
 
 /* A default segment is at most this share of the pool, which bounds the pinned bytes that the newest leaves unused. */
@@ -11,12 +11,13 @@ enum { GROWTH_SHARE = 16 };
 /* From try_segment(): it did not start on a page, and too few whole pages were left. No errno is positive here. */
 enum { MISALIGNED = 1 };
 
-/* Other threads may keep taking the room that is made, so a request that finds none must stop by count. */
+/* Other threads may keep taking the bytes that a request frees, so it gives up after this many tries. */
 enum { ROUNDS = 16 };
 
-#define TRANSIT_POLL (MILLISECOND / 10)
+/* Empty segments never take a pool past this many times the most that it has needed. */
+enum { PEAK_FACTOR = 3 };
 
-/* Of any pool. A thread that has one is calling from a callback, and must not wait: it might be for itself. */
+/* This thread's transits, in any pool. If it has one, it is inside a callback, and a wait could be for itself. */
 static THREAD_LOCAL unsigned own_transits;
 
 /* These two run under the lock. */
@@ -34,7 +35,7 @@ static void end_transit(struct pincache_pool *pool, size_t freed, bool changed)
     own_transits--;
 }
 
-static size_t room(const struct pincache_pool *pool)
+static size_t bytes_left(const struct pincache_pool *pool)
 {
     return pool->source.config.max_bytes - pool->bytes;
 }
@@ -52,7 +53,7 @@ static size_t ordinary_size(const struct pincache_pool *pool)
 static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
 {
     pthread_mutex_lock(&pool->lock);
-    const size_t pages_left = room(pool) & ~(pool->source.page - 1);
+    const size_t pages_left = bytes_left(pool) & ~(pool->source.page - 1);
     size_t size = ordinary_size(pool);
 
     size = size < most ? size : most;
@@ -70,7 +71,7 @@ static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
 static bool reserve_more(struct pincache_pool *pool, size_t *reserved, size_t size)
 {
     pthread_mutex_lock(&pool->lock);
-    const bool fits = size - *reserved <= room(pool);
+    const bool fits = size - *reserved <= bytes_left(pool);
     if (fits) {
         pool->bytes += size - *reserved;
         *reserved = size;
@@ -190,7 +191,7 @@ static uint64_t changes_now(struct pincache_pool *pool)
 }
 
 /* Wait for other threads' transits. Returns whether there was any, or the pool has changed since @changes. */
-static bool await_change(struct pincache_pool *pool, uint64_t changes, int64_t deadline)
+static bool await_change(struct pincache_pool *pool, uint64_t changes, struct wait *wait)
 {
     for (bool waited = false;; waited = true) {
         pthread_mutex_lock(&pool->lock);
@@ -199,16 +200,36 @@ static bool await_change(struct pincache_pool *pool, uint64_t changes, int64_t d
 
         if (changed || !busy)
             return changed || waited;
-        if (own_transits || clock_now() >= deadline)
+        if (own_transits || !wait_pause(wait))
             return false;
-        clock_sleep(TRANSIT_POLL);
     }
+}
+
+/*
+ * Whether the empty segments should go before the pool grows by @size. Requests of ever larger sizes would otherwise
+ * leave a segment behind each. Counting them visits every segment, so it is done only at PEAK_FACTOR, and acted on from
+ * one less: the pool then grows by its peak between two counts.
+ */
+static bool is_wasteful(struct pincache_pool *pool, size_t size)
+{
+    bool wasteful = false;
+
+    pthread_mutex_lock(&pool->lock);
+    size = MAX(size, ordinary_size(pool));
+    if (pool->bytes + size > PEAK_FACTOR * pool->peak_needed) {
+        const size_t needed = pool->bytes - shards_empty_bytes(&pool->shards);
+
+        pool->peak_needed = MAX(pool->peak_needed, needed);
+        wasteful = pool->bytes + size > (PEAK_FACTOR - 1) * MAX(pool->peak_needed, needed + size);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return wasteful;
 }
 
 int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement)
 {
-    const int64_t deadline = clock_now() + SECOND;
-    bool hope = true;
+    struct wait wait = wait_for(SECOND);
+    bool may_succeed = true;
     int refusal = 0;
 
     for (unsigned round = 0;; round++) {
@@ -218,11 +239,13 @@ int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *
 
         if (error != -ENOENT)
             return error;
-        if (!hope || round == ROUNDS)
+        if (!may_succeed || round == ROUNDS)
             return refusal;
+        if (is_wasteful(pool, shape.size))
+            pool_shrink(pool, false);
         refusal = add_segment(pool, shape, placement);
         if (refusal != -ENOMEM && refusal != -EAGAIN)
             return refusal;
-        hope = pool_shrink(pool, false) > 0 || await_change(pool, changes, deadline);
+        may_succeed = pool_shrink(pool, false) > 0 || await_change(pool, changes, &wait);
     }
 }

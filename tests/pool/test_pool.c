@@ -9,7 +9,7 @@ static struct rig *open_plain(void)
 
 static struct rig *open_with_memory(size_t max_bytes)
 {
-    return rig_open((struct rig_options){.segment_size = SEGMENT, .max_bytes = max_bytes, .accessible = true});
+    return rig_open((struct rig_options){.segment_size = SEGMENT, .max_bytes = max_bytes, .unchecked = true});
 }
 
 static char *resized(struct rig *rig, void *addr, size_t size)

@@ -1,10 +1,10 @@
 /* Random calls on a pool, against a plain list of its live blocks. */
 #include "support/pool_rig.h"
 
-enum { SLOTS = 48, ROUNDS = 24, STEPS = 2500 };
+enum { ENTRIES = 48, ROUNDS = 24, STEPS = 2500 };
 
 struct entry {
-    char *addr; /* NULL if the slot is empty */
+    char *addr; /* NULL if the entry is empty */
     size_t size, align;
     const struct pincache_region *region;
     unsigned char byte;
@@ -14,7 +14,7 @@ struct model {
     struct rig *rig;
     struct random random;
     size_t max_bytes;
-    struct entry entries[SLOTS];
+    struct entry entries[ENTRIES];
 };
 
 /* What a block takes up, as the manual says. */
@@ -39,7 +39,7 @@ static char *end_of(const struct rig_segment *segment)
 /* The distance from @from to the next live block, or to @end. */
 static size_t gap_at(const struct model *model, const char *from, const char *end)
 {
-    for (const struct entry *entry = model->entries; entry < model->entries + SLOTS; entry++)
+    for (const struct entry *entry = model->entries; entry < model->entries + ENTRIES; entry++)
         if (entry->addr >= from && entry->addr < end)
             end = entry->addr;
     return (size_t)(end - from);
@@ -54,8 +54,8 @@ static size_t widest_gap(const struct model *model)
 {
     size_t widest = 0;
 
-    for (size_t i = 0; i < model->rig->count + SLOTS; i++) {
-        const struct rig_segment *const segment = i >= SLOTS ? &model->rig->segments[i - SLOTS] : NULL;
+    for (size_t i = 0; i < model->rig->count + ENTRIES; i++) {
+        const struct rig_segment *const segment = i >= ENTRIES ? &model->rig->segments[i - ENTRIES] : NULL;
         const size_t gap = segment                  ? gap_at(model, start_of(segment), end_of(segment))
                            : model->entries[i].addr ? gap_behind(model, &model->entries[i])
                                                     : 0;
@@ -85,7 +85,7 @@ static void enter(struct model *model, struct entry *entry)
 {
     CHECK((uintptr_t)entry->addr % entry->align == 0);
     check_block(model->rig->recorder, entry->addr, entry->size, entry->region);
-    for (const struct entry *other = model->entries; other < model->entries + SLOTS; other++)
+    for (const struct entry *other = model->entries; other < model->entries + ENTRIES; other++)
         CHECK(other == entry || !other->addr || other->addr + other->size <= entry->addr ||
               entry->addr + entry->size <= other->addr);
     entry->byte = (unsigned char)random_next(&model->random);
@@ -172,7 +172,7 @@ static void step_compact(const struct model *model)
 
 static void step(struct model *model)
 {
-    struct entry *const entry = &model->entries[random_below(&model->random, SLOTS)];
+    struct entry *const entry = &model->entries[random_below(&model->random, ENTRIES)];
     const uint64_t choice = random_below(&model->random, 50);
 
     if (choice == 0)
@@ -195,7 +195,7 @@ TEST(test_the_pool_agrees_with_a_list_of_its_blocks)
             .segment_size = SEGMENT,
             .max_bytes = model.max_bytes,
             .reclaim = round & 2 ? PINCACHE_RECLAIM_MANUAL : PINCACHE_RECLAIM_THREAD,
-            .accessible = true,
+            .unchecked = true,
         });
         model.rig->offset = round % 3 ? 0 : random_below(&model.random, PAGE);
         for (size_t i = 0; i < shrunk(STEPS); i++)

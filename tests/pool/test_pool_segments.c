@@ -208,7 +208,7 @@ TEST(test_default_sizes_fit_any_limit_of_the_cache)
     }
 }
 
-TEST(test_default_segments_shrink_to_the_room_that_other_leases_leave)
+TEST(test_default_segments_shrink_to_what_other_leases_leave)
 {
     struct rig *const rig = rig_open((struct rig_options){.cache_bytes = 8 * MIB});
     struct pincache_lease *const lease = lease_on(rig->recorder, fake_page(0), 8 * MIB - 3 * PAGE, 0);
@@ -230,6 +230,41 @@ TEST(test_default_segments_grow_with_the_pool)
         assert_true(get(&rig->bytes) <= live + live / 16 + 2 * MIB);
     }
     assert_true(get(&rig->allocs) < 60);
+    rig_close(rig, 0);
+}
+
+TEST(test_ever_larger_blocks_leave_at_most_four_times_the_peak_pinned)
+{
+    for (size_t kept = 0; kept <= 64 * MIB; kept += 64 * MIB) {
+        struct rig *const rig = rig_open((struct rig_options){0});
+
+        for (size_t i = 0; i < kept / MIB; i++)
+            rig_alloc(rig, MIB, 0);
+        for (size_t size = MIB; size <= 256 * MIB; size += MIB) {
+            rig_free(rig, rig_alloc(rig, size, 0));
+            assert_in_range(get(&rig->recorder->bytes), size, 4 * (kept + size));
+        }
+        rig_close(rig, 0);
+    }
+}
+
+TEST(test_a_pattern_that_repeats_stops_pinning)
+{
+    struct rig *const rig = rig_open((struct rig_options){0});
+    uint64_t pins = 0;
+
+    for (size_t round = 0; round < 4; round++) {
+        char *small[24];
+
+        pins = get(&rig->recorder->pins);
+        for (size_t i = 0; i < ARRAY_SIZE(small); i++)
+            small[i] = rig_alloc(rig, MIB, 0);
+        for (size_t i = 0; i < ARRAY_SIZE(small); i++)
+            rig_free(rig, small[i]);
+        for (size_t size = 4 * MIB; size <= 32 * MIB; size += 4 * MIB)
+            rig_free(rig, rig_alloc(rig, size, 0));
+    }
+    assert_int_equal(get(&rig->recorder->pins), pins);
     rig_close(rig, 0);
 }
 
@@ -334,8 +369,10 @@ int main(void)
         ENTRY(test_regions_outlast_flush_and_invalidation),
         ENTRY(test_max_bytes_can_be_used_up_but_not_passed),
         ENTRY(test_default_sizes_fit_any_limit_of_the_cache),
-        ENTRY(test_default_segments_shrink_to_the_room_that_other_leases_leave),
+        ENTRY(test_default_segments_shrink_to_what_other_leases_leave),
         ENTRY(test_default_segments_grow_with_the_pool),
+        ENTRY(test_ever_larger_blocks_leave_at_most_four_times_the_peak_pinned),
+        ENTRY(test_a_pattern_that_repeats_stops_pinning),
         ENTRY(test_mapped_segments_are_aligned_writable_and_unmapped_in_the_end),
         ENTRY(test_pool_memory_hits_with_no_system_call_under_every_monitor),
     };

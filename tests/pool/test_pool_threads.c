@@ -90,7 +90,7 @@ static void *allocate_a_page(void *rig)
 }
 
 /* More threads than a pool has shards, one after another. */
-TEST(test_no_thread_adds_a_segment_while_another_thread_has_room)
+TEST(test_no_thread_adds_a_segment_while_another_thread_has_a_free_block)
 {
     struct rig *const rig = rig_open((struct rig_options){.segment_size = 3 * PAGE});
     void *blocks[60];
@@ -165,7 +165,7 @@ static void allocate_behind(struct rig *rig, void *(*first)(void *))
     rig_close(rig, 0);
 }
 
-TEST(test_the_limit_is_no_error_while_another_thread_is_making_room)
+TEST(test_the_limit_is_no_error_while_another_threads_segment_is_in_transit)
 {
     const struct rig_options options = {.segment_size = SEGMENT, .max_bytes = SEGMENT};
     struct rig *const used = rig_open(options);
@@ -271,9 +271,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ENTRY(test_threads_resize_and_free_each_others_blocks),
         ENTRY(test_threads_compete_for_a_small_limit),
-        ENTRY(test_no_thread_adds_a_segment_while_another_thread_has_room),
+        ENTRY(test_no_thread_adds_a_segment_while_another_thread_has_a_free_block),
         ENTRY(test_a_thread_stuck_in_a_callback_stops_no_other),
-        ENTRY(test_the_limit_is_no_error_while_another_thread_is_making_room),
+        ENTRY(test_the_limit_is_no_error_while_another_threads_segment_is_in_transit),
         ENTRY(test_every_callback_may_call_the_pool),
         ENTRY(test_destroy_gives_back_what_its_callbacks_allocate),
         ENTRY(test_a_child_is_refused_an_inherited_pool_and_can_make_its_own),

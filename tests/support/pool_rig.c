@@ -1,6 +1,6 @@
 #include "pool_rig.h"
 
-#define ARENA_SIZE (4096 * SEGMENT)
+#define ARENA_SIZE (32768 * SEGMENT)
 
 static void run_hook(struct rig *rig)
 {
@@ -89,8 +89,8 @@ struct rig *rig_open(struct rig_options options)
     struct rig *const rig = calloc(1, sizeof(*rig));
 
     CHECK(rig && pthread_mutex_init(&rig->lock, NULL) == 0);
-    rig->arena = mmap(NULL, ARENA_SIZE, options.accessible ? PROT_READ | PROT_WRITE : PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const int protection = options.unchecked ? PROT_WRITE : options.accessible ? PROT_READ | PROT_WRITE : PROT_NONE;
+    rig->arena = mmap(NULL, ARENA_SIZE, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     CHECK(rig->arena != MAP_FAILED);
 
     rig->recorder = recorder_new();

@@ -45,6 +45,8 @@ struct rig_options {
     size_t cache_bytes;
     enum pincache_reclaim reclaim;
     bool accessible;
+    /* Accessible, but mapped without PROT_READ, so that the pool adds no redzones under ASan. */
+    bool unchecked;
 };
 
 struct rig *rig_open(struct rig_options options);

@@ -1,0 +1,22 @@
+/*
+ * Shows a pool's blocks to ASan and to valgrind's memcheck, whichever runs in this process.
+ *
+ * In a checked segment only the bytes that were asked for are accessible, and a redzone follows each block where there
+ * is space for it. Memcheck is told that accessible bytes are defined, as it cannot see a device write them.
+ */
+#ifndef POOL_CHECKER_H
+#define POOL_CHECKER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define REDZONE ((size_t)64)
+
+/* Whether a checker runs, and the CPU can read the segment at @addr. Device memory is left alone. */
+bool checker_covers(uintptr_t addr);
+
+void checker_allow(uintptr_t addr, size_t size);
+void checker_forbid(uintptr_t addr, size_t size);
+
+#endif
