@@ -1,7 +1,7 @@
 # pincache-info. It reads settings and mappings with the library's own code, and checks the backends that were built.
 INFO_SOURCES := $(wildcard tools/info/*.c)
 OBJECTS_pincache-info := $(call objects,$(filter-out $(LEFT_OUT:%=tools/info/%.c),$(INFO_SOURCES)) \
-    src/config/environment.c src/config/parse.c src/monitor/maps.c)
+    $(patsubst %,src/config/%.c,advice environment hotspots json parse snapshot stats_path) src/base/log.c src/monitor/maps.c)
 PACKAGES_test-info += jq libcmocka-dev libjemalloc2
 
 $(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion \

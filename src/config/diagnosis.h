@@ -8,6 +8,7 @@
 #include <pincache/pincache.h>
 
 #include "config/environment.h"
+#include "config/hotspots.h"
 
 struct diagnosis;
 
@@ -34,7 +35,7 @@ static inline bool diagnosis_wants_misses(const struct environment *environment)
 }
 
 /* In place of a reason, for a miss whose region is cached. */
-#define DIAGNOSIS_MISS (-1)
+#define DIAGNOSIS_MISS REASON_MISS
 
 /*
  * An acquire of [addr, addr + length) spent @nanoseconds in the backend's pin. @reason is an enum

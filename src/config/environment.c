@@ -11,6 +11,8 @@
 
 #define PREFIX "PINCACHE_"
 
+enum { MESSAGE_BYTES = 400 };
+
 static bool read_max_bytes(const char *text, struct environment *environment)
 {
     return parse_size(text, &environment->max_bytes);
@@ -97,11 +99,10 @@ static const struct variable {
     {PREFIX "STATS_FILE", "a path", read_stats_file},
 };
 
-/* Names that begin with PINCACHE_RUN_ or PINCACHE_FABRIC_ are read by pincache-run's layers, which check them. */
+/* pincache-run sets PINCACHE_RUN for its own libraries. */
 static bool is_known(const char *name, size_t length)
 {
-    if (strncmp(name, PREFIX "RUN_", strlen(PREFIX "RUN_")) == 0 ||
-        strncmp(name, PREFIX "FABRIC_", strlen(PREFIX "FABRIC_")) == 0)
+    if (strncmp(name, PREFIX "RUN=", length + 1) == 0)
         return true;
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
         if (strlen(variables[i].name) == length && memcmp(variables[i].name, name, length) == 0)
@@ -109,21 +110,26 @@ static bool is_known(const char *name, size_t length)
     return false;
 }
 
-static void warn_of_unknown_names(void)
+static void complain_of_unknown_names(void (*complain)(const char *message))
 {
+    char message[MESSAGE_BYTES];
+
     for (char *const *entry = environ; entry && *entry; entry++) {
         const char *const equals = strncmp(*entry, PREFIX, strlen(PREFIX)) ? NULL : strchr(*entry, '=');
 
-        if (equals && !parse_is_blank(equals + 1) && !is_known(*entry, (size_t)(equals - *entry)))
-            log_line(
-                "%.*s is not a setting, and is ignored; after " PREFIX
-                " comes MAX_BYTES, MAX_REGIONS, MAX_DEVICE_BYTES, MAX_IDLE, MONITOR, LOG, CHECK, STATS or STATS_FILE",
-                (int)(equals - *entry), *entry);
+        if (!equals || parse_is_blank(equals + 1) || is_known(*entry, (size_t)(equals - *entry)))
+            continue;
+        snprintf(message, sizeof(message),
+                 "%.*s is not a setting, and is ignored; the environment variables are " PREFIX " followed by "
+                 "MAX_BYTES, MAX_REGIONS, MAX_DEVICE_BYTES, MAX_IDLE, MONITOR, LOG, CHECK, STATS or STATS_FILE",
+                 (int)MIN(equals - *entry, 100), *entry);
+        complain(message);
     }
 }
 
-int environment_read(struct environment *environment)
+int environment_parse(struct environment *environment, void (*complain)(const char *message))
 {
+    char message[MESSAGE_BYTES];
     int error = 0;
 
     *environment = (struct environment){.log = LOG_LEVEL_WARN};
@@ -132,12 +138,24 @@ int environment_read(struct environment *environment)
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
         const char *const text = getenv(variables[i].name);
 
-        if (text && !parse_is_blank(text) && !variables[i].read(text, environment)) {
-            log_line("%s is \"%.100s\", but must be %s", variables[i].name, text, variables[i].expected);
-            error = -EINVAL;
-        }
+        if (!text || parse_is_blank(text) || variables[i].read(text, environment))
+            continue;
+        snprintf(message, sizeof(message), "%s is \"%.100s\", but this environment variable must be %s",
+                 variables[i].name, text, variables[i].expected);
+        complain(message);
+        error = -EINVAL;
     }
     if (environment->log >= LOG_LEVEL_WARN)
-        warn_of_unknown_names();
+        complain_of_unknown_names(complain);
     return error;
+}
+
+static void log_complaint(const char *message)
+{
+    log_line("%s", message);
+}
+
+int environment_read(struct environment *environment)
+{
+    return environment_parse(environment, log_complaint);
 }

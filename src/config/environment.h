@@ -20,6 +20,9 @@ struct environment {
 /* Returns 0, or -EINVAL after naming each bad value on stderr. A set-user-ID program has no settings. */
 int environment_read(struct environment *environment);
 
+/* The same, with the messages passed to @complain. */
+int environment_parse(struct environment *environment, void (*complain)(const char *message));
+
 /* The word for @monitor, as PINCACHE_MONITOR takes it and as statistics show it. */
 const char *environment_monitor_name(enum pincache_monitor monitor);
 

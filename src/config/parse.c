@@ -6,11 +6,21 @@
 
 #include "base/compiler.h"
 
+#define BLANKS " \t\r\n\v\f"
 #define DIGITS "0123456789"
 
 static const char *skip_blanks(const char *text)
 {
-    return text + strspn(text, " \t\r\n\v\f");
+    return text + strspn(text, BLANKS);
+}
+
+const char *parse_trim(const char **text)
+{
+    const char *const start = *text = skip_blanks(*text), *end = start + strlen(start);
+
+    while (end > start && strchr(BLANKS, end[-1]))
+        end--;
+    return end;
 }
 
 static int lower(char letter)

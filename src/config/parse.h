@@ -7,6 +7,9 @@
 
 bool parse_is_blank(const char *text);
 
+/* Move *@text past its leading blanks. Returns where its trailing ones begin. */
+const char *parse_trim(const char **text);
+
 /* Whether @text is @word, which is in lower case. */
 bool parse_is_word(const char *text, const char *word);
 

@@ -1,4 +1,6 @@
 /* The PINCACHE_* variables, as people type them. */
+#include <limits.h>
+
 #include "support/recorder.h"
 
 #define KIB ((size_t)1 << 10)
@@ -82,10 +84,32 @@ TEST(test_sizes_are_read_as_people_type_them)
             fail_msg("\"%s\" gave %d, %zu and \"%s\"", cases[i].text, outcome.error, outcome.stats.max_bytes,
                      outcome.said);
     }
+    assert_int_equal(run("PINCACHE_MAX_DEVICE_BYTES", "1.5 GiB").stats.max_device_bytes, 1536 * MIB);
     assert_int_equal(run("PINCACHE_MAX_REGIONS", " 100 ").stats.max_regions, 100);
     assert_int_equal(run("PINCACHE_MAX_REGIONS", "1.5k").stats.max_regions, 1536);
     assert_int_equal(run("PINCACHE_MAX_REGIONS", "UNLIMITED").stats.max_regions, SIZE_MAX);
     assert_int_equal(run("PINCACHE_MAX_REGIONS", "").stats.max_regions, 65536);
+}
+
+TEST(test_times_are_read_as_people_type_them)
+{
+    const struct {
+        const char *text;
+        uint64_t milliseconds;
+    } cases[] = {
+        {"500ms", 500}, {"2s", 2000}, {"5 min", 300000},    {"5m", 300000},      {" 1.5 Seconds\r\n", 1500},
+        {".25s", 250},  {"1 MS", 1},  {"2 hours", 7200000}, {"49d", 4233600000}, {"Unlimited", UINT_MAX},
+        {"", UINT_MAX},
+    };
+    const char *const bad[] = {"0s",  "-1s",          "s",   "0.0001s",  "1.000ms", "1,5s",
+                               "50d", "4294967295ms", "2us", "1min 30s", "1K"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        assert_int_equal(run("PINCACHE_MAX_IDLE", cases[i].text).stats.max_idle_ms, cases[i].milliseconds);
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        is_refused("PINCACHE_MAX_IDLE", bad[i]);
+    is_refused("PINCACHE_MAX_IDLE", "30");
+    assert_non_null(strstr(run("PINCACHE_MAX_IDLE", "30").said, "with its unit"));
 }
 
 TEST(test_a_bad_value_fails_open_and_is_named)
@@ -100,12 +124,14 @@ TEST(test_a_bad_value_fails_open_and_is_named)
     for (size_t i = 0; i < ARRAY_SIZE(amounts); i++) {
         is_refused("PINCACHE_MAX_BYTES", amounts[i]);
         is_refused("PINCACHE_MAX_REGIONS", amounts[i]);
+        is_refused("PINCACHE_MAX_DEVICE_BYTES", amounts[i]);
     }
     is_refused("PINCACHE_MAX_REGIONS", "64MB");
     is_refused("PINCACHE_MONITOR", "host");
     is_refused("PINCACHE_MONITOR", "of");
     is_refused("PINCACHE_LOG", "verbose");
     is_refused("PINCACHE_STATS", "2");
+    is_refused("PINCACHE_CHECK", "advice");
 }
 
 TEST(test_limits_that_the_program_set_win)
@@ -129,6 +155,8 @@ TEST(test_the_monitor_replaces_auto_and_off_wins_over_any)
     assert_int_equal(monitor_with("kernel", PINCACHE_MONITOR_HOST), PINCACHE_MONITOR_HOST);
     assert_int_equal(monitor_with("KERNEL", PINCACHE_MONITOR_OFF), PINCACHE_MONITOR_OFF);
     assert_int_equal(monitor_with("auto", PINCACHE_MONITOR_HOST), PINCACHE_MONITOR_HOST);
+    assert_int_equal(monitor_with("Hooks", PINCACHE_MONITOR_HOST), PINCACHE_MONITOR_HOST);
+    assert_int_equal(monitor_with("wide", PINCACHE_MONITOR_HOST), PINCACHE_MONITOR_HOST);
     require_monitor();
     assert_int_equal(monitor_with("kernel", PINCACHE_MONITOR_AUTO), PINCACHE_MONITOR_KERNEL);
     assert_int_equal(monitor_with("auto", PINCACHE_MONITOR_AUTO), PINCACHE_MONITOR_KERNEL);
@@ -162,7 +190,7 @@ TEST(test_the_log_level_decides_what_is_said)
 
 TEST(test_an_unknown_name_gets_a_warning)
 {
-    const char *const names[] = {"PINCACHE_MAX_BYTE", "PINCACHE_MAX_BYTES_", "PINCACHE_log"};
+    const char *const names[] = {"PINCACHE_MAX_BYTE", "PINCACHE_MAX_BYTES_", "PINCACHE_log", "PINCACHE_RU"};
 
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         const struct outcome outcome = run(names[i], "1M");
@@ -172,15 +200,49 @@ TEST(test_an_unknown_name_gets_a_warning)
         assert_string_equal(run(names[i], "").said, "");
     }
     assert_string_equal(run("NOT_PINCACHE_LOG", "1").said, "");
+    assert_string_equal(run("PINCACHE_RUN", "ucx,verbs").said, "");
+}
+
+/* Check how a message ends when the variable @name is @value. */
+static void ends_with(const char *name, const char *value, const char *rank)
+{
+    char expected[64];
+
+    snprintf(expected, sizeof(expected), " [pid %d%s]\n", getpid(), rank);
+    setenv(name, value, 1);
+    const char *const said = run("PINCACHE_TYPO", "1").said;
+    assert_memory_equal(said, "pincache: PINCACHE_TYPO", strlen("pincache: PINCACHE_TYPO"));
+    assert_string_equal(said + strlen(said) - strlen(expected), expected);
+}
+
+TEST(test_a_message_names_the_process_and_the_innermost_launchers_rank)
+{
+    const char *const launchers[] = {"SLURM_PROCID", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(launchers); i++)
+        unsetenv(launchers[i]);
+    ends_with("SLURM_PROCID", "", "");
+    ends_with("SLURM_PROCID", "7up", "");
+    ends_with("SLURM_PROCID", "0", ", rank 0");
+    ends_with("PMI_RANK", "1", ", rank 1");
+    ends_with("PMIX_RANK", "20", ", rank 20");
+    ends_with("OMPI_COMM_WORLD_RANK", "300", ", rank 300");
+    for (size_t i = 0; i < ARRAY_SIZE(launchers); i++)
+        unsetenv(launchers[i]);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ENTRY(test_sizes_are_read_as_people_type_them), ENTRY(test_a_bad_value_fails_open_and_is_named),
-        ENTRY(test_limits_that_the_program_set_win),    ENTRY(test_the_monitor_replaces_auto_and_off_wins_over_any),
-        ENTRY(test_stats_are_one_line_at_close),        ENTRY(test_the_log_level_decides_what_is_said),
+        ENTRY(test_sizes_are_read_as_people_type_them),
+        ENTRY(test_a_bad_value_fails_open_and_is_named),
+        ENTRY(test_limits_that_the_program_set_win),
+        ENTRY(test_the_monitor_replaces_auto_and_off_wins_over_any),
+        ENTRY(test_stats_are_one_line_at_close),
+        ENTRY(test_the_log_level_decides_what_is_said),
         ENTRY(test_an_unknown_name_gets_a_warning),
+        ENTRY(test_times_are_read_as_people_type_them),
+        ENTRY(test_a_message_names_the_process_and_the_innermost_launchers_rank),
     };
 
     return RUN_TESTS(tests);

@@ -1,6 +1,8 @@
-/* Whether the kernel monitor works, and how fast. */
+/* Whether the kernel monitor and the hooks work, how fast, and what watching costs the program. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <glob.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,27 +12,27 @@
 
 #define HOOKS "libpincache-hooks" SONAME_SUFFIX
 
-struct diagnosis {
+struct explanation {
     const char *cause, *remedy;
 };
 
-static struct diagnosis diagnose(int error)
+static struct explanation explain(int error)
 {
     switch (error) {
     case -EPERM:
     case -EACCES:
-        return (struct diagnosis){"userfaultfd is forbidden", "Allow the userfaultfd system call in the container's "
-                                                              "seccomp profile or the security policy."};
+        return (struct explanation){"userfaultfd is forbidden", "Allow the userfaultfd system call in the container's "
+                                                                "seccomp profile or the security policy."};
     case -ENOSYS:
-        return (struct diagnosis){"there is no userfaultfd",
-                                  "Use a kernel with CONFIG_USERFAULTFD, and no sandbox or emulator that hides it."};
+        return (struct explanation){"there is no userfaultfd",
+                                    "Use a kernel with CONFIG_USERFAULTFD, and no sandbox or emulator that hides it."};
     case -EOPNOTSUPP:
-        return (struct diagnosis){"this kernel's userfaultfd cannot report unmaps reliably",
-                                  "Use Linux 5.14 or later (6.10 on arm64)."};
+        return (struct explanation){"this kernel's userfaultfd cannot report unmaps reliably",
+                                    "Use Linux 5.15 or later (6.10 on arm64)."};
     case -ENOENT:
-        return (struct diagnosis){"/proc is missing", "Mount /proc."};
+        return (struct explanation){"/proc is missing", "Mount /proc."};
     default:
-        return (struct diagnosis){"it cannot start", "Check ulimit -n, -u and -v."};
+        return (struct explanation){"it cannot start", "Check ulimit -n, -u and -v."};
     }
 }
 
@@ -49,38 +51,78 @@ static bool finds_mappings_quickly(void)
 static void check_mappings(void)
 {
     if (finds_mappings_quickly()) {
-        report_finding("mappings", STATUS_OK, "a miss finds its mapping with one call");
+        finding("mappings", STATUS_OK, "a miss finds its mapping with one call");
     } else {
-        report_finding("mappings", STATUS_NOTE, "a miss reads /proc/self/maps, which is slow with many mappings");
-        report_remedy("Use Linux 6.11 or later, or PINCACHE_STABLE for buffers that the program owns.");
+        finding("mappings", STATUS_NOTE, "a miss reads /proc/self/maps, which is slow with many mappings");
+        finding_remedy("Use Linux 6.11 or later, or the C constant PINCACHE_STABLE for buffers that the program owns.");
     }
 }
 
-/* The hooks are installed beside the library, in which the version's text lies. */
-static void advise_hooks(void)
+/* The hooks are installed beside the library, which is found by the address of its version string. */
+const char *hooks_path(void)
 {
+    static char hooks[PATH_MAX + sizeof(HOOKS)];
     Dl_info library;
     char *const path = dladdr(pincache_version(), &library) ? realpath(library.dli_fname, NULL) : NULL;
-    const int directory = path ? (int)(strrchr(path, '/') + 1 - path) : 0;
 
-    report_remedy("Link the program with -lpincache-hooks, or run it with LD_PRELOAD=%.*s" HOOKS, directory,
-                  path ? path : "");
+    snprintf(hooks, sizeof(hooks), "%.*s" HOOKS, path ? (int)(strrchr(path, '/') + 1 - path) : 0, path ? path : "");
     free(path);
+    return hooks;
+}
+
+/* Whether any size of transparent huge page below that of a page table is turned on (Linux 6.8). */
+static bool has_small_huge_pages(void)
+{
+    const long page = sysconf(_SC_PAGESIZE), table_kib = page / 8 * page / 1024;
+    bool enabled = false;
+    glob_t sizes;
+
+    glob("/sys/kernel/mm/transparent_hugepage/hugepages-*kB/enabled", 0, NULL, &sizes);
+    for (size_t i = 0; i < sizes.gl_pathc; i++) {
+        FILE *const file = fopen(sizes.gl_pathv[i], "re");
+        char choices[64];
+
+        if (!file)
+            continue;
+        enabled |= strtol(strchr(sizes.gl_pathv[i], '-') + 1, NULL, 10) < table_kib &&
+                   fgets(choices, sizeof(choices), file) && !strstr(choices, "[never]");
+        fclose(file);
+    }
+    globfree(&sizes);
+    return enabled;
+}
+
+#define USE_HOOKS "set the environment variable PINCACHE_MONITOR=hooks and preload libpincache-hooks."
+
+static void check_costs_of_watching(void)
+{
+    if (has_small_huge_pages()) {
+        finding("huge_pages", STATUS_NOTE,
+                "this machine uses small transparent huge pages, but a watched mapping gets none, and so faults more");
+        finding_remedy("Touch large buffers before their first use, or " USE_HOOKS);
+    } else {
+        finding("huge_pages", STATUS_OK,
+                "small transparent huge pages, which a watched mapping does not get, are off here anyway");
+    }
+    finding("debuggers", STATUS_NOTE,
+            "an unmap of watched memory waits for the monitor's thread, so SIGSTOP, gdb -p, or a step over munmap with "
+            "scheduler locking can hang");
+    finding_remedy("While debugging, " USE_HOOKS);
 }
 
 static void check_hooks(bool in_force)
 {
     if (in_force) {
-        report_finding("hooks", STATUS_OK, "libpincache-hooks is in force, so hits need no system call");
+        finding("hooks", STATUS_OK, "libpincache-hooks is in force, so hits need no system call");
     } else if (dlopen(HOOKS, RTLD_LAZY | RTLD_NOLOAD)) {
-        report_finding("hooks", STATUS_PROBLEM,
-                       "libpincache-hooks is loaded, but calls get past it, so each hit makes a system call");
-        report_remedy("Put it first in LD_PRELOAD, before any allocator or other hooks.");
+        finding("hooks", STATUS_PROBLEM,
+                "libpincache-hooks is loaded, but calls get past it, so each hit makes a system call");
+        finding_remedy("Put it first in LD_PRELOAD, before any allocator or other hooks.");
     } else {
-        report_finding("hooks", STATUS_NOTE, "libpincache-hooks is not loaded, so each hit makes a system call");
-        advise_hooks();
+        finding("hooks", STATUS_NOTE, "libpincache-hooks is not loaded, so each hit makes a system call");
+        finding_remedy("Link the program with -lpincache-hooks, or run it with LD_PRELOAD=%s", hooks_path());
     }
-    report_flag("in_force", in_force);
+    finding_flag("in_force", in_force);
 }
 
 void check_monitor(void)
@@ -89,17 +131,18 @@ void check_monitor(void)
     const int error = trial_stats(PINCACHE_MONITOR_KERNEL, &stats);
 
     if (error) {
-        report_finding("monitor", STATUS_PROBLEM,
-                       "the kernel monitor does not work, so by default memory is registered for each use: %s (%s)",
-                       diagnose(error).cause, strerror(-error));
-        report_remedy("%s Programs that use PINCACHE_MONITOR_HOST or PINCACHE_STABLE do not need it.",
-                      diagnose(error).remedy);
+        finding("monitor", STATUS_PROBLEM,
+                "the kernel monitor does not work, so by default memory is registered for each use: %s (%s)",
+                explain(error).cause, strerror(-error));
+        finding_remedy("%s Or run the program with PINCACHE_MONITOR=wide LD_PRELOAD=%s", explain(error).remedy,
+                       hooks_path());
     } else {
-        report_finding("monitor", STATUS_OK, "the kernel monitor works, so private anonymous memory is cached");
+        finding("monitor", STATUS_OK, "the kernel monitor works, so private anonymous memory is cached");
     }
-    report_flag("works", !error);
+    finding_flag("works", !error);
     if (!error) {
         check_hooks(stats.hooks);
         check_mappings();
+        check_costs_of_watching();
     }
 }

@@ -1,154 +1,224 @@
 #include "report.h"
 
 #include <inttypes.h>
-#include <pincache/pincache.h>
-#include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { TEXT_SIZE = 8192, INDENT = 21, WIDTH = 100 };
+#include "base/compiler.h"
+#include "config/advice.h"
+#include "job.h"
+#include "line.h"
+#include "print.h"
 
-static bool as_json;
-static unsigned findings, problems;
+enum { LISTED = 5, MAX_ADVICE = 64 };
 
-/* The length of the well-formed UTF-8 character of several bytes at @text, or 0. */
-static size_t character_length(const unsigned char *text)
+/* A run of the job's sorted caches. */
+struct process {
+    struct job_cache *const *caches;
+    size_t count;
+    struct pincache_stats stats;
+};
+
+struct report {
+    struct totals totals;
+    struct process *processes; /* those that lost the most time first */
+    size_t process_count, cache_count, unfinished;
+    struct remedy {
+        char trouble[2 * sizeof(struct advice_text) + 128];
+        const char *text;
+    } remedies[MAX_ADVICE];
+    size_t remedy_count;
+    const struct process *advised; /* NULL while the advice is on the whole job */
+};
+
+/* Static, as advice_give() passes its callback no context. */
+static struct report report;
+
+/* Add the caches of @process to @totals. Returns how many of them have no final line. */
+static size_t add_process(struct totals *totals, const struct process *process)
 {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const size_t length = *text >= 0xf8 ? 0 : *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : *text >= 0xc0 ? 2 : 0;
-    uint32_t code = *text & 0x7fU >> length;
+    size_t unfinished = 0;
 
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
+    for (size_t i = 0; i < process->count; i++) {
+        const char *text = process->caches[i]->text;
+        struct snapshot snapshot;
+
+        line_parse(&text, &snapshot);
+        totals_add(totals, &snapshot);
+        unfinished += !snapshot.final;
     }
-    return code < least[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
+    return unfinished;
 }
 
-/* A setting may hold any bytes. */
-static void print_string(const char *string)
+static int compare_losses(const void *first, const void *second)
 {
-    putchar('"');
-    for (const unsigned char *text = (const unsigned char *)string; *text;) {
-        const size_t length = character_length(text);
+    const struct process *const one = first, *const other = second;
 
-        if (length)
-            fwrite(text, 1, length, stdout);
-        else if (*text < ' ' || *text >= 0x80)
-            printf("\\u%04x", *text < ' ' ? *text : 0xfffdU);
-        else
-            printf("%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
-        text += length ? length : 1;
+    if (one->stats.pin_nanoseconds != other->stats.pin_nanoseconds)
+        return one->stats.pin_nanoseconds > other->stats.pin_nanoseconds ? -1 : 1;
+    return (one->caches > other->caches) - (one->caches < other->caches);
+}
+
+static void add_up(struct job *job)
+{
+    job_sort(job);
+    report.cache_count = job->count;
+    report.processes = or_exit(calloc(job->count + 1, sizeof(*report.processes)));
+    for (size_t first = 0, end = 0; first < job->count; first = end) {
+        struct process *const process = &report.processes[report.process_count++];
+        struct totals own = {0};
+
+        while (end < job->count && job_same_process(job->caches[first], job->caches[end]))
+            end++;
+        *process = (struct process){.caches = job->caches + first, .count = end - first};
+        add_process(&own, process);
+        process->stats = own.stats;
+        report.unfinished += add_process(&report.totals, process);
     }
-    putchar('"');
+    qsort(report.processes, report.process_count, sizeof(*report.processes), compare_losses);
+    hotspots_sort(&report.totals.hotspots);
 }
 
-/* From column INDENT, and to the end of a line. */
-static void print_wrapped(const char *text)
+static struct advice_text name_of(const struct process *process)
 {
-    for (size_t column = INDENT; *text; text += strspn(text, " ")) {
-        const size_t length = strcspn(text, " ");
+    const struct job_cache *const cache = process->caches[0];
+    struct advice_text name;
 
-        if (column > INDENT && column + 1 + length > WIDTH) {
-            printf("\n%*s", INDENT, "");
-            column = INDENT;
-        }
-        column += (size_t)printf("%s%.*s", column > INDENT ? " " : "", (int)length, text);
-        text += length;
-    }
-    putchar('\n');
-}
-
-void report_begin(bool json)
-{
-    as_json = json;
-    if (as_json)
-        printf("{\n  \"version\": \"%s\",\n  \"findings\": [", pincache_version());
-}
-
-void report_end(void)
-{
-    if (as_json)
-        printf("}\n  ],\n  \"problems\": %u\n}\n", problems);
+    if (cache->rank >= 0)
+        snprintf(name.text, sizeof(name.text), "rank %d (pid %" PRIu64 " on %s)", cache->rank, cache->pid, cache->host);
     else
-        printf("\n%u problem%s.\n", problems, problems == 1 ? "" : "s");
+        snprintf(name.text, sizeof(name.text), "pid %" PRIu64 " on %s", cache->pid, cache->host);
+    return name;
 }
 
-void report_finding(const char *topic, enum status status, const char *format, ...)
+/* One rank's trouble can be lost in the job's sums. It is added only if it calls for a remedy of its own. */
+static void collect_remedy(const char *trouble, const char *text)
 {
-    static const char *const names[] = {[STATUS_OK] = "ok", [STATUS_NOTE] = "note", [STATUS_PROBLEM] = "problem"};
-    char text[TEXT_SIZE];
-    va_list arguments;
+    for (size_t i = 0; report.advised && i < report.remedy_count; i++)
+        if (strcmp(report.remedies[i].text, text) == 0)
+            return;
+    if (report.remedy_count == MAX_ADVICE)
+        return;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    if (as_json) {
-        printf("%s\n    {\"topic\": \"%s\", \"status\": \"%s\"", findings ? "}," : "", topic, names[status]);
-        report_text("summary", text);
-    } else {
-        printf("%-9s%-*s", names[status], INDENT - 9, topic);
-        print_wrapped(text);
-    }
-    findings++;
-    problems += status == STATUS_PROBLEM;
+    struct remedy *const remedy = &report.remedies[report.remedy_count++];
+    remedy->text = text;
+    if (report.advised)
+        snprintf(remedy->trouble, sizeof(remedy->trouble), "in %s, %s", name_of(report.advised).text, trouble);
+    else
+        snprintf(remedy->trouble, sizeof(remedy->trouble), "%s", trouble);
 }
 
-void report_remedy(const char *format, ...)
+static void collect_remedies(void)
 {
-    char text[TEXT_SIZE];
-    va_list arguments;
+    advice_give(&report.totals, collect_remedy);
+    for (size_t i = 0; i < MIN(report.process_count, LISTED); i++) {
+        struct totals own = {0};
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    if (as_json) {
-        report_text("remedy", text);
-    } else {
-        printf("%*s", INDENT, "remedy: ");
-        print_wrapped(text);
+        report.advised = &report.processes[i];
+        add_process(&own, report.advised);
+        advice_give(&own, collect_remedy);
     }
 }
 
-void report_text(const char *name, const char *value)
+static const char *reason_name(int reason)
 {
-    if (as_json) {
-        printf(", \"%s\": ", name);
-        print_string(value);
+    return snapshot_reason_name(reason) ?: "unknown";
+}
+
+static void print_totals(void)
+{
+    const struct pincache_stats *const stats = &report.totals.stats;
+
+    printf("%zu cache%s in %zu process%s: %s.\n", report.cache_count, plural(report.cache_count, "s"),
+           report.process_count, plural(report.process_count, "es"), advice_summary(stats).text);
+    printf("hits=%" PRIu64 " misses=%" PRIu64 " uncached=%" PRIu64 " evictions=%" PRIu64 " invalidations=%" PRIu64
+           " refusals=%" PRIu64 ", and %s pinned in all.\n",
+           stats->hits, stats->misses, stats->uncached, stats->evictions, stats->invalidations, stats->refusals,
+           bytes_text(stats->total_pinned_bytes).text);
+    if (report.unfinished)
+        printf("%zu cache%s had no final line: the job was killed, or still runs.\n", report.unfinished,
+               plural(report.unfinished, "s"));
+}
+
+static void print_text(void)
+{
+    const struct hotspots *const table = &report.totals.hotspots;
+
+    print_totals();
+    puts("\nThe processes that lost the most time:");
+    for (size_t i = 0; i < MIN(report.process_count, LISTED); i++)
+        printf("  %s: %s\n", name_of(&report.processes[i]).text, advice_summary(&report.processes[i].stats).text);
+    if (table->used)
+        printf("\nThe mappings that cost the most time:\n  %10s %12s  %-10s  %s\n", "time", "pins", "reason",
+               "mapping");
+    for (const struct hotspot *hotspot = table->entries; hotspot < table->entries + MIN(table->used, LISTED); hotspot++)
+        printf("  %10s %12" PRIu64 "  %-10s  %s\n", advice_duration(hotspot->pin_nanoseconds).text, hotspot->count,
+               reason_name(hotspot->reason), hotspot->name);
+    puts(report.remedy_count ? "\nWhat to do:" : "\nNothing needs a remedy.");
+    for (size_t i = 0; i < report.remedy_count; i++) {
+        print_wrapped(report.remedies[i].trouble, printf("- "));
+        print_wrapped(report.remedies[i].text, printf("  remedy: "));
     }
 }
 
-void report_flag(const char *name, bool value)
+static void print_json_counts(const struct pincache_stats *stats)
 {
-    if (as_json)
-        printf(", \"%s\": %s", name, value ? "true" : "false");
+    for (const struct stats_member *member = stats_members; member->name; member++)
+        if (member->additive)
+            printf(", \"%s\": %" PRIu64, member->name, stats_member_get(stats, member));
 }
 
-void report_limit(const char *name, uint64_t value)
+static void print_json(void)
 {
-    if (as_json)
-        printf(", \"%s\": %s", name, value == UINT64_MAX ? "null" : count_text(value).text);
+    const struct hotspots *const table = &report.totals.hotspots;
+
+    printf("{\n  \"caches\": %zu, \"unfinished\": %zu", report.cache_count, report.unfinished);
+    print_json_counts(&report.totals.stats);
+    printf(",\n  \"processes\": [");
+    for (size_t i = 0; i < report.process_count; i++) {
+        const struct job_cache *const cache = report.processes[i].caches[0];
+
+        printf("%s\n    {\"host\": ", i ? "," : "");
+        print_json_string(cache->host);
+        printf(", \"pid\": %" PRIu64 ", \"rank\": %s", cache->pid,
+               cache->rank < 0 ? "null" : log_count((uint64_t)cache->rank).text);
+        print_json_counts(&report.processes[i].stats);
+        putchar('}');
+    }
+    printf("],\n  \"mappings\": [");
+    for (size_t i = 0; i < table->used; i++) {
+        printf("%s\n    {\"mapping\": ", i ? "," : "");
+        print_json_string(table->entries[i].name);
+        printf(", \"reason\": \"%s\", \"count\": %" PRIu64 ", \"nanoseconds\": %" PRIu64 "}",
+               reason_name(table->entries[i].reason), table->entries[i].count, table->entries[i].pin_nanoseconds);
+    }
+    printf("],\n  \"advice\": [");
+    for (size_t i = 0; i < report.remedy_count; i++) {
+        printf("%s\n    {\"summary\": ", i ? "," : "");
+        print_json_string(report.remedies[i].trouble);
+        printf(", \"remedy\": ");
+        print_json_string(report.remedies[i].text);
+        putchar('}');
+    }
+    puts("]\n}");
 }
 
-struct amount_text count_text(uint64_t count)
+bool report_on_files(char *const *paths, bool json)
 {
-    struct amount_text result = {"unlimited"};
+    struct job job = {0};
+    bool all_read = true;
 
-    if (count != UINT64_MAX)
-        snprintf(result.text, sizeof(result.text), "%" PRIu64, count);
-    return result;
-}
-
-struct amount_text bytes_text(uint64_t bytes)
-{
-    struct amount_text result = {"unlimited"};
-    /* Which KiB, MiB or GiB, counting from 1. */
-    const int unit = bytes >> 30 ? 3 : bytes >> 20 ? 2 : bytes >> 10 ? 1 : 0;
-
-    if (!unit)
-        snprintf(result.text, sizeof(result.text), "%" PRIu64 " B", bytes);
-    else if (bytes != UINT64_MAX)
-        snprintf(result.text, sizeof(result.text), "%.6g %ciB",
-                 (double)(uint64_t)(10 * (double)bytes / (1 << 10 * unit)) / 10, " KMG"[unit]);
-    return result;
+    for (; *paths; paths++)
+        all_read &= job_read(&job, *paths);
+    add_up(&job);
+    collect_remedies();
+    if (json)
+        print_json();
+    else if (job.count)
+        print_text();
+    else
+        puts("There are no statistics to report.");
+    free(report.processes);
+    job_free(&job);
+    return all_read;
 }

@@ -16,7 +16,7 @@ static int unpin_nothing(void *context, const struct pincache_region *region)
     return 0;
 }
 
-int trial_stats(enum pincache_monitor monitor, struct pincache_stats *stats)
+int trial_open(enum pincache_monitor monitor, struct pincache **cache)
 {
     const struct pincache_backend backend = {
         .struct_size = sizeof(backend),
@@ -25,8 +25,14 @@ int trial_stats(enum pincache_monitor monitor, struct pincache_stats *stats)
         .default_max_bytes = backend_max_bytes(),
     };
     const struct pincache_config config = {.struct_size = sizeof(config), .backend = &backend, .monitor = monitor};
+
+    return pincache_open(&config, cache);
+}
+
+int trial_stats(enum pincache_monitor monitor, struct pincache_stats *stats)
+{
     struct pincache *cache;
-    int error = pincache_open(&config, &cache);
+    int error = trial_open(monitor, &cache);
 
     *stats = (struct pincache_stats){.struct_size = sizeof(*stats)};
     if (error)

@@ -1,7 +1,9 @@
-/* Whether io_uring takes a fixed buffer. */
+/* Whether io_uring takes a fixed buffer, and of which kinds of memory. */
 #include <liburing.h>
 #include <pincache/uring.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "checks.h"
 
@@ -18,6 +20,43 @@ static int try_ring(void)
         error = trial_pin(cache);
     io_uring_queue_exit(&ring);
     return error;
+}
+
+/* Asks the kernel itself, as the answer does not depend on the cache. */
+static bool takes(void *byte)
+{
+    struct io_uring ring;
+
+    if (byte == MAP_FAILED || io_uring_queue_init(1, &ring, 0))
+        return false;
+    const bool taken = io_uring_register_buffers(&ring, &(struct iovec){byte, 1}, 1) == 0;
+    io_uring_unregister_buffers(&ring);
+    io_uring_queue_exit(&ring);
+    return taken;
+}
+
+static bool takes_mapping(int protection, int flags)
+{
+    void *const byte = mmap(NULL, 1, protection, flags | MAP_ANONYMOUS, -1, 0);
+    const bool taken = takes(byte);
+
+    munmap(byte, 1);
+    return taken;
+}
+
+static void show_what_it_takes(void)
+{
+    static char initialised = 1;
+    const bool read_only = takes_mapping(PROT_READ, MAP_PRIVATE), data = takes(&initialised);
+    const bool shared = takes_mapping(PROT_READ | PROT_WRITE, MAP_SHARED);
+
+    finding("io_uring", STATUS_OK,
+            "a fixed buffer can be registered, but not in a shared mapping of a file on disk%s%s%s",
+            read_only ? "" : ", nor in read-only memory", data ? "" : ", nor in initialised static data",
+            shared ? "" : ", nor in shared memory");
+    finding_flag("read_only", read_only);
+    finding_flag("data", data);
+    finding_flag("shared", shared);
 }
 
 static const char *remedy_for(int error)
@@ -41,11 +80,11 @@ void check_uring(void)
     const int error = try_ring();
 
     if (error) {
-        report_finding("io_uring", error == -ENOMEM ? STATUS_PROBLEM : STATUS_NOTE,
-                       "a fixed buffer cannot be registered (%s)", strerror(-error));
-        report_remedy("%s", remedy_for(error));
+        finding("io_uring", error == -ENOMEM ? STATUS_PROBLEM : STATUS_NOTE, "a fixed buffer cannot be registered (%s)",
+                strerror(-error));
+        finding_remedy("%s", remedy_for(error));
     } else {
-        report_finding("io_uring", STATUS_OK, "a fixed buffer can be registered");
+        show_what_it_takes();
     }
-    report_flag("works", !error);
+    finding_flag("works", !error);
 }

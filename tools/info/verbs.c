@@ -40,20 +40,19 @@ static void check_device(struct ibv_device *device)
     const unsigned ports = context ? active_ports(context) : 0;
 
     if (!context) {
-        report_finding("rdma", STATUS_PROBLEM, "%s cannot be opened (%s)", name, strerror(-error));
-        report_remedy("Give this user, or the container, access to /dev/infiniband/%s.", device->dev_name);
+        finding("rdma", STATUS_PROBLEM, "%s cannot be opened (%s)", name, strerror(-error));
+        finding_remedy("Give this user, or the container, access to /dev/infiniband/%s.", device->dev_name);
     } else if (error) {
-        report_finding("rdma", STATUS_PROBLEM, "%s cannot register a page (%s)", name, strerror(-error));
-        report_remedy("Raise RLIMIT_MEMLOCK with ulimit -l; if that is ample, see what dmesg says of the driver.");
+        finding("rdma", STATUS_PROBLEM, "%s cannot register a page (%s)", name, strerror(-error));
+        finding_remedy("Raise RLIMIT_MEMLOCK with ulimit -l; if that is ample, see what dmesg says of the driver.");
     } else if (!ports) {
-        report_finding("rdma", STATUS_NOTE, "%s registers memory, but has no active port", name);
-        report_remedy("Check the cable, the network interface and, on InfiniBand, the subnet manager.");
+        finding("rdma", STATUS_NOTE, "%s registers memory, but has no active port", name);
+        finding_remedy("Check the cable, the network interface and, on InfiniBand, the subnet manager.");
     } else {
-        report_finding("rdma", STATUS_OK, "%s registers memory, and has %u active port%s", name, ports,
-                       ports == 1 ? "" : "s");
+        finding("rdma", STATUS_OK, "%s registers memory, and has %u active port%s", name, ports, ports == 1 ? "" : "s");
     }
-    report_text("device", name);
-    report_flag("works", context && !error);
+    finding_text("device", name);
+    finding_flag("works", context && !error);
     if (context)
         ibv_close_device(context);
 }
@@ -63,15 +62,15 @@ static void explain_absence(void)
     glob_t known;
 
     if (glob("/sys/class/infiniband/*", 0, NULL, &known) == 0) {
-        report_finding("rdma", STATUS_PROBLEM, "the kernel has %s, but libibverbs finds no device",
-                       strrchr(known.gl_pathv[0], '/') + 1);
-        report_remedy("Install ibverbs-providers, load ib_uverbs, and give a container /dev/infiniband.");
+        finding("rdma", STATUS_PROBLEM, "the kernel has %s, but libibverbs finds no device",
+                strrchr(known.gl_pathv[0], '/') + 1);
+        finding_remedy("Install ibverbs-providers, load ib_uverbs, and give a container /dev/infiniband.");
     } else {
-        report_finding("rdma", STATUS_NOTE, "there is no RDMA device");
-        report_remedy("Load the adapter's driver, or make a software device: rdma link add rxe0 type rxe netdev NAME");
+        finding("rdma", STATUS_NOTE, "there is no RDMA device");
+        finding_remedy("Load the adapter's driver, or make a software device: rdma link add rxe0 type rxe netdev NAME");
     }
     globfree(&known);
-    report_flag("works", false);
+    finding_flag("works", false);
 }
 
 void check_verbs(void)

@@ -1,0 +1,47 @@
+/* What to do about a cache's misses, in words. The warnings, PINCACHE_STATS=advice and pincache-info share it. */
+#ifndef CONFIG_ADVICE_H
+#define CONFIG_ADVICE_H
+
+#include "config/snapshot.h"
+
+/* The sum of some caches: those of a rank, or of a job. All zeros is empty. */
+struct totals {
+    struct pincache_stats stats; /* only the additive members, and uncached_by */
+    struct hotspots hotspots;
+    /* Of the cache that evicted most. */
+    struct pincache_stats most_evicting;
+    uint64_t probing_hits; /* those that made a system call */
+};
+
+void totals_add(struct totals *totals, const struct snapshot *snapshot);
+
+static inline uint64_t stats_acquires(const struct pincache_stats *stats)
+{
+    return stats->hits + stats->misses + stats->uncached;
+}
+
+/* A clause that follows "because", and whole sentences. */
+struct advice {
+    const char *cause, *remedy;
+};
+
+/* For an enum pincache_uncached_reason. */
+struct advice advice_for_reason(int reason);
+
+struct advice_text {
+    char text[320];
+};
+
+/* Such as "97.5% of 4000 acquires hit, and registration took 1.2 s". */
+struct advice_text advice_summary(const struct pincache_stats *stats);
+
+/* Such as "1.2 s" or "340 us". */
+struct advice_text advice_duration(uint64_t nanoseconds);
+
+/*
+ * Call @say for each trouble that is worth a user's time, the dearest mappings first. Returns how many there were.
+ * The remedy is a constant string.
+ */
+unsigned advice_give(struct totals *totals, void (*say)(const char *trouble, const char *remedy));
+
+#endif

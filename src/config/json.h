@@ -1,0 +1,22 @@
+/* Writing JSON into a buffer, with no allocation and whatever the locale. */
+#ifndef CONFIG_JSON_H
+#define CONFIG_JSON_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A string takes at most this many times its length, plus its quotes. */
+enum { JSON_EXPANSION = 6 };
+
+/* The text is always terminated. What does not fit is dropped, so the caller sizes the buffer for the worst case. */
+struct json_text {
+    char *buffer;
+    size_t size, length;
+};
+
+__attribute__((format(printf, 2, 3))) void json_append(struct json_text *text, const char *format, ...);
+
+/* Append @string in quotes. It may hold any bytes: those that are not UTF-8 become U+FFFD. */
+void json_append_string(struct json_text *text, const char *string);
+
+#endif
