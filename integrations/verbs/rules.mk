@@ -16,6 +16,8 @@ $(PRELOAD): $(call objects,$(PRELOAD_SOURCES)) integrations/verbs/exports.map $(
 ifneq ($(filter verbs,$(BACKENDS)),)
 all: $(PRELOAD)
 install: install-preload
+else
+NOT_BUILT += libpincache-preload
 endif
 uninstall: uninstall-preload
 

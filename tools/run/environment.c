@@ -111,7 +111,7 @@ void set_default(const char *name, const char *value)
         set(name, value);
 }
 
-static bool means_no(const char *value)
+bool means_no(const char *value)
 {
     static const char *const words[] = {"0", "n", "no", "off", "false"};
 
@@ -126,7 +126,7 @@ void overrule(const char *name, const char *value, const char *stack)
     const char *const old = value_of(name);
 
     if (old && strcmp(old, value) != 0 && !(means_no(old) && means_no(value)))
-        warn("overruling %s=%s with %s, as two caches would serve stale keys; --skip %s keeps yours", name, old, value,
+        warn("overruling %s=%s with %s, so that pincache is the only cache; --skip %s keeps yours", name, old, value,
              stack);
     set(name, value);
 }

@@ -18,6 +18,7 @@ __attribute__((format(printf, 1, 2), returns_nonnull)) char *text(const char *fo
 /* The variable's value, or NULL if it is unset or empty. */
 const char *value_of(const char *name);
 
+bool means_no(const char *value);
 bool list_has(const char *list, const char *separators, const char *item);
 
 void set(const char *name, const char *value);

@@ -8,6 +8,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
 #include "environment.h"
 
 #define SYSTEM_LIBRARIES "/usr/lib/" MULTIARCH ":/usr/lib64"
@@ -185,7 +186,8 @@ static void load_component(const char *directory, const char *version)
 {
     const char *const path = mca_parameter("mca_base_component_path"), *const rcache = mca_parameter("rcache");
 
-    set("OMPI_MCA_opal_mca_base_component_path", text("%s", path ? path : "USER_DEFAULT:SYSTEM_DEFAULT"));
+    /* Open MPI stops at the first directory that does not exist, so the user's comes last. */
+    set("OMPI_MCA_opal_mca_base_component_path", text("%s", path ? path : "SYSTEM_DEFAULT:USER_DEFAULT"));
     prepend("OMPI_MCA_opal_mca_base_component_path", ":", directory);
     /* 5.0 has grdma built in, and it must give way. */
     if (version[0] == '4')
@@ -198,6 +200,25 @@ static void load_component(const char *directory, const char *version)
                                     : text("^grdma%s%s", left_out ? "," : "", left_out ? left_out : ""));
 }
 
+/*
+ * The patcher rewrites libc's calls, which would put our hooks out of force under UCX and libfabric too. Without it,
+ * Open MPI makes no cache at all if it was told to leave memory pinned, so that choice is left to our component.
+ */
+static void stop_memory_hooks(void)
+{
+    static const char *const prefixes[] = {"OMPI_MCA_mpi_", "OMPI_MCA_opal_"};
+
+    overrule("OMPI_MCA_memory", "^patcher", "openmpi");
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+        const char *const pinned = text("%sleave_pinned", prefixes[i]), *const pipeline = text("%s_pipeline", pinned);
+
+        if (value_of(pinned) && !means_no(value_of(pinned)))
+            overrule(pinned, "-1", "openmpi");
+        if (value_of(pipeline))
+            overrule(pipeline, "0", "openmpi");
+    }
+}
+
 bool serve_openmpi(const char *libraries)
 {
     const char *const directory = find_part(libraries, "openmpi", "mca_rcache_grdma.so");
@@ -207,8 +228,7 @@ bool serve_openmpi(const char *libraries)
 
     if (!fits && !value_of("OMPI_COMM_WORLD_SIZE"))
         return false;
-    /* The patcher rewrites libc's calls, which would put our hooks out of force under UCX and libfabric too. */
-    overrule("OMPI_MCA_memory", "^patcher", "openmpi");
+    stop_memory_hooks();
     if (fits)
         load_component(directory, built_for);
     else

@@ -124,10 +124,13 @@ test_open_mpi_gets_only_a_component_of_its_own_version() {
     fake_component 5.0.7
     export OMPI_COMM_WORLD_SIZE=2 OMPI_MCA_rcache=^gpusm
     exits 0 env OMPI_VERSION=5.0.7 "${only_openmpi[@]}" env
-    has "^OMPI_MCA_opal_mca_base_component_path=$PWD/copy/openmpi:.*SYSTEM_DEFAULT" out
+    has "^OMPI_MCA_opal_mca_base_component_path=$PWD/copy/openmpi:SYSTEM_DEFAULT" out
     has '^OMPI_MCA_opal_rcache=\^grdma,gpusm$' out
     has '^OMPI_MCA_memory=\^patcher$' out
     [[ ! -s err ]]
+    exits 0 env OMPI_VERSION=5.0.7 OMPI_MCA_mpi_leave_pinned=1 "${only_openmpi[@]}" env
+    has '^OMPI_MCA_mpi_leave_pinned=-1$' out
+    has 'overruling OMPI_MCA_mpi_leave_pinned=1' err
     exits 0 env OMPI_VERSION=5.0.8 "${only_openmpi[@]}" env
     lacks 'component_path|opal_rcache' out
     has 'ob1 .* no cache' err
