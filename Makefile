@@ -86,7 +86,7 @@ describe = awk -F ':.*\#\# ' 'NF == 2 && $$1 ~ /^($(1))$$/ { printf "  make %-20
     $(filter-out %.d,$(MAKEFILE_LIST))
 
 help: ## show the usual targets, and the switches
-	@$(foreach target,setup demo all test install uninstall bench clean help-all,$(call describe,$(target));)
+	@$(foreach target,setup demo demo-mpi all test install uninstall bench clean help-all,$(call describe,$(target));)
 	@echo
 	@echo '  PREFIX, LIBDIR, DESTDIR   where install puts things'
 	@echo "  BACKENDS='verbs uring'    of verbs, uring and fabric, build these; by default, those whose headers are there"
@@ -139,6 +139,7 @@ OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 MACHINE_CODE = $(if $(filter -flto%,$(CFLAGS)),\
     $(if $(findstring clang,$(shell $(CC) --version)),,-flinker-output=nolto-rel))
 $(NAMES:%=$(B)/obj/%.o):
+	$(call say,LD)
 	$(CC) $(filter-out --coverage -fprofile% -fsanitize%,$(CFLAGS)) $(MACHINE_CODE) -fPIC -r -nostdlib $^ -o $@
 	$(OBJCOPY) --wildcard --keep-global-symbol='pincache_*' --localize-symbol='*.*' $@
 

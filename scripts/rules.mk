@@ -1,6 +1,3 @@
-# Older systems than the one that builds.
-PACKAGES_test-old-kernel += $(PACKAGES_test)
-
-.PHONY: test-rhel8 test-old-kernel
+.PHONY: test-rhel8
 test-rhel8: | $(filter setup,$(MAKECMDGOALS)) ## build against RHEL 8's headers and libc (needs micromamba)
 	+@scripts/build-for-rhel8 build/rhel8 --no-print-directory OPENMPI=no all

@@ -49,7 +49,7 @@ test_destdir_holds_all_and_is_named_nowhere() {
 
 test_the_flags_are_honoured() {
     local file
-    for file in "$libdir"/libpincache*.so "$prefix"/bin/pincache-{info,copy}; do
+    for file in "$libdir"/libpincache*.so "$prefix"/bin/pincache-{info,copy,run} "$libdir"/pincache-libfabric/*.so; do
         has 'Build ID: cccccccc' readelf --notes "$file"
         has ' -O1' readelf --string-dump=.GCC.command.line "$file"
         has '\(HASH\)' readelf --dynamic "$file"

@@ -96,6 +96,10 @@ run_installed_programs() {
     has "libpincache\.so\.[0-9]+ => $prefix/" ldd "$prefix/bin/pincache-copy"
     "$prefix/bin/pincache-copy" "$BASH" "$work/copy" || status=$?
     if ((status == 3)); then echo 'pincache-copy does not work here'; else cmp "$BASH" "$work/copy"; fi
+    has "$libdir/libpincache-hooks" "$prefix/bin/pincache-run" cat /proc/self/maps
+    has "$libdir/libpincache-preload" "$prefix/bin/pincache-run" cat /proc/self/maps
+    has "FI_PROVIDER_PATH=.*$libdir/pincache-libfabric" "$prefix/bin/pincache-run" env
+    has "libpincache\.so\.[0-9]+ => $libdir/" ldd "$libdir/pincache-libfabric/libpincache-fi.so"
     has _pincache_version: timeout 60 "$prefix/bin/pincache-mpirun" --allow-run-as-root -n 1 \
         ompi_info --parsable --param rcache all
 }
