@@ -1,0 +1,28 @@
+#!/bin/bash
+# Usage: long.sh BUILD-DIRECTORY
+#
+# Preload the hooks into a program that is built with each sanitizer by each compiler. It must get right data and no
+# report, and lose data with no monitor. Then run the race at its full length.
+set -uo pipefail
+
+build=$1 failed=0
+
+try() {
+    local output
+    if output=$(env "$@" 2>&1); then
+        echo "ok      $*"
+        grep 'does not work here' <<<"$output"
+    else
+        printf '%s\nFAILED  %s\n' "$output" "$*"
+        failed=1
+    fi
+}
+
+for program in "$build"/tests/hooks-program-{g++,clang++}-{address,thread}; do
+    for run in hooks:right wide:right host:corrupt; do
+        try ASAN_OPTIONS=detect_stack_use_after_return=1 LD_PRELOAD="$build/libpincache-hooks.so" \
+            PINCACHE_MONITOR="${run%:*}" "$program" "${run#*:}"
+    done
+done
+try "$build/tests/test_hooks_race"
+exit $failed
