@@ -1,22 +1,32 @@
 /*
- * Hits without the probe: src/monitor/handouts.h, and the event's range of src/monitor/checks.c.
+ * Hits without the probe: src/monitor/validation.h, and the event's range of src/monitor/checks.c.
  *
- * One address has a cached region. Its owner unmaps or discards it; after an unmap another thread may get the address
- * back at once, from mmap or from malloc, and look it up. Meanwhile other memory is unmapped, and two threads hit a
- * page that shares the entry of the table. A hit by whoever has the address must be on its present pages.
+ * One cached region covers three pages. The first two belong to the heir. The owner of the third unmaps or discards it.
+ * After an unmap the heir may get that address at once: from mmap or malloc, or by growing its own two pages in place
+ * with mremap or realloc. It then looks up a request that has bytes of the third page. Meanwhile other memory is
+ * unmapped, and two threads validate entries of the table, as hits on pages that share them would. A hit by whoever has
+ * the third page must be on the present one.
  *
  * SOUND UNHOOKED: there is no table, and every hit probes
- * BROKEN NO_DISTRUST: malloc leaves the trust alone
- * BROKEN NO_EARLY_REPORT: mmap leaves the report to the kernel
- * BROKEN NO_MARK: a probe gives trust though a block was handed out since
+ * BROKEN NO_RESET: malloc leaves the table alone
+ * BROKEN NO_EARLY_EVENT: mmap leaves the invalidation to the kernel
+ * BROKEN GROWTH_UNSEEN: so does mremap, when it grows a mapping in place
+ * BROKEN MIDDLE_PAGE: a hit tests the middle of its request, which realloc has not reset
+ * BROKEN NO_PAGE_BEFORE: realloc resets only the pages that it adds
+ * BROKEN NO_MARK: a probe validates a page though a block was handed out since
  * BROKEN TWO_CHECKERS: two threads may mark an entry at once
- * BROKEN NO_PHASE: a hit on a trusted page ignores the monitor's thread
+ * BROKEN NO_PHASE: a hit on a validated page ignores the monitor's thread
  * BROKEN NO_BLANK: the last event's range is still there when the next is read
  * BROKEN RAW_MMAP: the address comes back past the wrappers, which is their blind spot
  */
-#define NONE 0
+#define UNKNOWN 0
 #define CHECKING 1
-#define GIVEN 2
+#define VALIDATED 2
+
+/* The pages: any earlier one of the heir's, its last, and the one that is lost. */
+#define EARLY 0
+#define LAST_OLD 1
+#define LOST 2
 
 /* What an event is about. */
 #define BLANK 0
@@ -24,11 +34,11 @@
 #define OTHER 2
 
 bool live = true, stale, vacant, checking;
-byte trust, phase, shown, in_flight;
+byte entry[3], phase, shown, in_flight;
 bool unread[3];
 
 /* From the call that unmaps until it returns. */
-inline report(what)
+inline send_event(what)
 {
     unread[what] = true;
     !unread[what];
@@ -60,14 +70,14 @@ end:
     od
 }
 
-/* kernel_clears() */
-inline first_check(clear)
+/* validation_covers(), or else the probe between validation_begin() and validation_end() */
+inline first_check(clear, page)
 {
 #ifdef UNHOOKED
     clear = in_flight == 0
 #else
     if
-    :: trust == GIVEN -> clear = true
+    :: entry[page] == VALIDATED -> clear = true
     :: else ->
        if
 #ifndef TWO_CHECKERS
@@ -77,12 +87,12 @@ inline first_check(clear)
 #ifdef TWO_CHECKERS
           checking = false;
 #endif
-          trust = CHECKING;
+          entry[page] = CHECKING;
           clear = in_flight == 0;
 #ifdef NO_MARK
-          trust = (clear -> GIVEN : NONE);
+          entry[page] = (clear -> VALIDATED : UNKNOWN);
 #else
-          atomic { trust = (trust != CHECKING -> trust : (clear -> GIVEN : NONE)) }
+          atomic { entry[page] = (entry[page] != CHECKING -> entry[page] : (clear -> VALIDATED : UNKNOWN)) }
 #endif
           checking = false
        fi
@@ -90,11 +100,11 @@ inline first_check(clear)
 #endif
 }
 
-inline look_up(clear, seen)
+inline look_up(clear, seen, page)
 {
-    first_check(clear);
+    first_check(clear, page);
 #ifndef NO_PHASE
-    /* reports_clear() */
+    /* The second check: the monitor's thread has no event about this region in hand. */
     seen = phase;
     clear = clear && (seen % 2 == 0 || shown == OTHER || phase != seen);
 #endif
@@ -108,52 +118,84 @@ active proctype owner()
 
     if
     :: atomic { in_flight++; stale = true; vacant = true }
-       report(OURS)
-    :: /* A discard is reported first, and leaves the address with its owner. */
+       send_event(OURS)
+    :: /* The event of a discard comes first, and leaves the address with its owner. */
        in_flight++;
-       report(OURS);
+       send_event(OURS);
        stale = true;
-       look_up(clear, seen)
+       look_up(clear, seen, LOST)
+    fi
+}
+
+/* reset_pages() */
+inline reset(which)
+{
+    if
+    :: entry[which] != UNKNOWN -> entry[which] = UNKNOWN
+    :: else
     fi
 }
 
 active proctype heir()
 {
     bool clear;
-    byte seen;
+    byte seen, tested = LOST;
 
 end:
     vacant;
     if
-    :: /* mapped() */
-#ifndef NO_EARLY_REPORT
+    :: skip; /* mmap */
+#ifndef NO_EARLY_EVENT
        live = false
-#else
-       skip
 #endif
-    :: skip; /* distrust(). Without a first step, the else would lose to the other choices above. */
-       if
-#ifndef NO_DISTRUST
-       :: trust != NONE -> trust = NONE
+    :: skip; /* malloc */
+#ifndef NO_RESET
+       reset(LOST)
 #endif
-       :: else
-       fi
 #ifdef RAW_MMAP
     :: skip
 #endif
+    :: skip;
+       if
+       :: skip; /* mremap */
+#ifndef GROWTH_UNSEEN
+          live = false
+#endif
+       :: skip; /* realloc */
+#ifndef NO_PAGE_BEFORE
+          reset(LAST_OLD);
+#endif
+          reset(LOST)
+       fi;
+       /* validation_index_of(), for a request that ends early in the new page, or late. */
+       if
+       :: tested = LAST_OLD
+       :: tested = LOST
+#ifdef MIDDLE_PAGE
+       :: tested = EARLY
+#endif
+       fi
     fi;
-    look_up(clear, seen)
+    look_up(clear, seen, tested)
 }
 
 active proctype bystander()
 {
     in_flight++;
-    report(OTHER)
+    send_event(OTHER)
 }
 
 active [2] proctype neighbour()
 {
     bool clear;
+    byte tested;
 
-    first_check(clear)
+    if
+    :: tested = LAST_OLD
+    :: tested = LOST
+#ifdef MIDDLE_PAGE
+    :: tested = EARLY
+#endif
+    fi;
+    first_check(clear, tested)
 }

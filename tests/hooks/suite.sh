@@ -5,7 +5,11 @@ host() {
     local hooked=(LD_PRELOAD="$hooks")
     # ThreadSanitizer does not tell of its aligned blocks, so beside it hits go on probing.
     [[ $build == */thread ]] || hooked+=(TEST_HOOKS=1)
-    try_each
+    [[ $build == */thread ]] || try "$tests/test_hooks"
+    try "$tests/test_hooks_monitor"
+    try TEST_ONLY='*_io_uring' "$tests/test_hooks_data"
+    # make test-hooks-long runs all of it.
+    try TEST_SHRINK=20 "$tests/test_hooks_race"
     for name in lost_pages allocators host; do
         try "${hooked[@]}" "$tests/test_$name"
     done
@@ -23,8 +27,21 @@ host() {
         try "${allocator[@]}" TEST_HOOKS=1 LD_PRELOAD="$hooks ${name#*:}" "$tests/test_allocators"
         try "${allocator[@]}" TEST_HOOKS=0 LD_PRELOAD="${name#*:} $hooks" "$tests/test_allocators"
     done
+    # Real data under each allocator. With no monitor some must be lost, or the allocator gave no page back.
+    for name in '' libjemalloc.so.2 libtcmalloc_minimal.so.4 libmimalloc.so.2; do
+        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" PINCACHE_MONITOR=hooks "$tests/hooks-program" right
+        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" PINCACHE_MONITOR=host "$tests/hooks-program" corrupt
+    done
+    try TEST_REFUSAL='ahead of the allocator' LD_PRELOAD=libjemalloc.so.2 "$tests/test_hooks_monitor"
+    try TEST_REFUSAL=malloc_usable_size LD_PRELOAD="$hooks $tests/libhooks-sizeless.so" "$tests/test_hooks_monitor"
+    try tests/hooks/bystanders.sh "$hooks"
 }
 
 guest() {
-    [[ $sanitized ]] || try "$tests/test_hooks"
+    [[ ! $sanitized ]] || return 0
+    try "$tests/test_hooks"
+    try "$tests/test_hooks_data"
+    # The guest is ours to change. Other suites may have reserved pages too.
+    echo $(($(</proc/sys/vm/nr_hugepages) + 4)) >/proc/sys/vm/nr_hugepages
+    try TEST_HUGE_PAGES=1 "$tests/test_hooks_monitor"
 }

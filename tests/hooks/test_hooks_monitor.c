@@ -198,7 +198,7 @@ TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
 
     open_trial(PINCACHE_MONITOR_HOOKS);
     find_neighbours(block);
-    const uintptr_t cached = (uintptr_t)block[1];
+    const volatile uintptr_t cached = (uintptr_t)block[1];
     use_and_hit(recorder, block[1], 200);
     HOOKS_SHARED->wrappers_reached();
     free(block[0]);
