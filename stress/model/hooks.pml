@@ -34,7 +34,10 @@
 #define OTHER 2
 
 bool live = true, stale, vacant, checking;
-byte entry[3], phase, shown, in_flight;
+byte phase, shown, in_flight;
+
+/* The page that the heir's request will test, and its entry. No other entry matters. */
+byte tested = LOST, entry;
 bool unread[3];
 
 /* From the call that unmaps until it returns. */
@@ -71,13 +74,13 @@ end:
 }
 
 /* validation_covers(), or else the probe between validation_begin() and validation_end() */
-inline first_check(clear, page)
+inline first_check(clear)
 {
 #ifdef UNHOOKED
     clear = in_flight == 0
 #else
     if
-    :: entry[page] == VALIDATED -> clear = true
+    :: entry == VALIDATED -> clear = true
     :: else ->
        if
 #ifndef TWO_CHECKERS
@@ -87,12 +90,12 @@ inline first_check(clear, page)
 #ifdef TWO_CHECKERS
           checking = false;
 #endif
-          entry[page] = CHECKING;
+          entry = CHECKING;
           clear = in_flight == 0;
 #ifdef NO_MARK
-          entry[page] = (clear -> VALIDATED : UNKNOWN);
+          entry = (clear -> VALIDATED : UNKNOWN);
 #else
-          atomic { entry[page] = (entry[page] != CHECKING -> entry[page] : (clear -> VALIDATED : UNKNOWN)) }
+          atomic { entry = (entry != CHECKING -> entry : (clear -> VALIDATED : UNKNOWN)) }
 #endif
           checking = false
        fi
@@ -100,9 +103,9 @@ inline first_check(clear, page)
 #endif
 }
 
-inline look_up(clear, seen, page)
+inline look_up(clear, seen)
 {
-    first_check(clear, page);
+    first_check(clear);
 #ifndef NO_PHASE
     /* The second check: the monitor's thread has no event about this region in hand. */
     seen = phase;
@@ -123,7 +126,7 @@ active proctype owner()
        in_flight++;
        send_event(OURS);
        stale = true;
-       look_up(clear, seen, LOST)
+       look_up(clear, seen)
     fi
 }
 
@@ -131,15 +134,38 @@ active proctype owner()
 inline reset(which)
 {
     if
-    :: entry[which] != UNKNOWN -> entry[which] = UNKNOWN
+    :: which == tested && entry != UNKNOWN -> entry = UNKNOWN
     :: else
+    fi
+}
+
+/* Which page validation_index_of() picks depends on whether the request ends early in the new page, or late. */
+inline grow()
+{
+    if
+    :: tested = LOST
+    :: tested = LAST_OLD
+#ifdef MIDDLE_PAGE
+    :: tested = EARLY
+#endif
+    fi;
+    if
+    :: skip; /* mremap */
+#ifndef GROWTH_UNSEEN
+       live = false
+#endif
+    :: skip; /* realloc */
+#ifndef NO_PAGE_BEFORE
+       reset(LAST_OLD);
+#endif
+       reset(LOST)
     fi
 }
 
 active proctype heir()
 {
     bool clear;
-    byte seen, tested = LOST;
+    byte seen;
 
 end:
     vacant;
@@ -155,28 +181,9 @@ end:
 #ifdef RAW_MMAP
     :: skip
 #endif
-    :: skip;
-       if
-       :: skip; /* mremap */
-#ifndef GROWTH_UNSEEN
-          live = false
-#endif
-       :: skip; /* realloc */
-#ifndef NO_PAGE_BEFORE
-          reset(LAST_OLD);
-#endif
-          reset(LOST)
-       fi;
-       /* validation_index_of(), for a request that ends early in the new page, or late. */
-       if
-       :: tested = LAST_OLD
-       :: tested = LOST
-#ifdef MIDDLE_PAGE
-       :: tested = EARLY
-#endif
-       fi
+    :: grow()
     fi;
-    look_up(clear, seen, tested)
+    look_up(clear, seen)
 }
 
 active proctype bystander()
@@ -188,14 +195,6 @@ active proctype bystander()
 active [2] proctype neighbour()
 {
     bool clear;
-    byte tested;
 
-    if
-    :: tested = LAST_OLD
-    :: tested = LOST
-#ifdef MIDDLE_PAGE
-    :: tested = EARLY
-#endif
-    fi;
-    first_check(clear, tested)
+    first_check(clear)
 }
