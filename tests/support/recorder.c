@@ -10,7 +10,7 @@ static size_t pages_of(const struct pincache_region *region)
     return ((uintptr_t)region->addr % PAGE + region->length + PAGE - 1) / PAGE;
 }
 
-/* Relaxed, so that only the library orders an unpin before the pin that takes its room. */
+/* Relaxed, so that only the library orders an unpin before the pin that takes its quota. */
 static uint64_t add(counter *number, uint64_t amount)
 {
     return atomic_fetch_add_explicit(number, amount, memory_order_relaxed) + amount;
