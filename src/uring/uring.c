@@ -180,7 +180,7 @@ int pincache_uring_open(struct io_uring *ring, const struct pincache_config *con
         .flags = PINCACHE_BACKEND_MEMLOCK | (kernel_charges_linger() ? PINCACHE_BACKEND_LINGERS : 0),
     };
     struct pincache_config ours;
-    struct uring *uring;
+    struct uring *uring = NULL;
     int error = ring && cache ? backend_config(&ours, config, &backend) : -EINVAL;
 
     if (error || (error = uring_create(ring, &uring)))

@@ -37,7 +37,7 @@ static void handle_signals(void)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-/* Files under /proc claim to be empty, and others grow while they are read. */
+/* Check that SOURCE has no byte past its size. Files under /proc have a size of 0, and others may grow. */
 static bool ends_at_its_size(const struct files *files, struct problem *problem)
 {
     char byte;

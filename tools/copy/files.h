@@ -12,7 +12,7 @@ struct files {
     int source, dest;
     uint64_t size;
     bool in_place;         /* DEST is a device, which cannot be replaced */
-    struct stat model;     /* whose mode and owner the copy gets */
+    struct stat model;     /* the copy gets this mode and owner */
     char target[PATH_MAX]; /* DEST, past any symbolic link */
 };
 
@@ -22,7 +22,7 @@ bool files_open(struct files *files, const char *source, const char *dest, struc
 /* Open the file that the copy is written to. */
 bool files_create(struct files *files, struct problem *problem);
 
-/* Empty it, so that each pass does the same work. */
+/* Empty that file, so that each pass does the same work. */
 bool files_rewind(const struct files *files, struct problem *problem);
 
 /* Make the copy durable and give it the name DEST. */

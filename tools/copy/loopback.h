@@ -15,7 +15,7 @@ struct device {
 int device_open(struct device *device);
 void device_close(const struct device *device);
 
-/* Make the new @qp ready to send to the queue pair @peer_number of the same device, which may be itself. */
+/* Connect the new @qp to the queue pair @peer_number on the same device, which may be @qp itself. */
 int device_connect(const struct device *device, struct ibv_qp *qp, uint32_t peer_number, unsigned access);
 
 struct loopback {

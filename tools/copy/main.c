@@ -2,7 +2,7 @@
  * pincache-copy: copy a file through registered buffers, once without the cache and once with it.
  *
  * The threads allocate, lease and free their buffers as any program would. They never tell the cache of a free: the
- * default monitor finds out. copy/transport.c has the leasing.
+ * default monitor finds out. The calls of the cache are in transport.c.
  */
 #include <errno.h>
 #include <getopt.h>
@@ -58,7 +58,7 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* Copy a few chunks through the buffer of @chunk. Returns whether there are more. */
+/* Copy a few chunks through chunk.buffer. Returns whether the file has more. */
 static bool copy_some(const struct worker *worker, struct chunk chunk)
 {
     struct pass *const pass = worker->pass;
@@ -95,7 +95,7 @@ static void *work(void *argument)
 }
 
 /* Wait for a worker, showing progress meanwhile. */
-static void await(const struct worker *worker, double start)
+static void join_worker(const struct worker *worker, double start)
 {
     struct pass *const pass = worker->pass;
     const bool cached = !(pass->flags & PINCACHE_UNCACHED);
@@ -116,6 +116,7 @@ static void await(const struct worker *worker, double start)
     } while (pthread_timedjoin_np(worker->thread, NULL, &until) == ETIMEDOUT);
 }
 
+/* Copy the file once, on all threads, and fill in the pass's time and counts. */
 static bool run(struct pass *pass)
 {
     struct transport *const transport = pass->transport;
@@ -136,7 +137,7 @@ static bool run(struct pass *pass)
         }
     }
     for (unsigned i = 0; i < started; i++)
-        await(&workers[i], start);
+        join_worker(&workers[i], start);
     pass->seconds = now() - start;
     if (isatty(STDERR_FILENO))
         fputs("\r\033[K", stderr);
@@ -147,7 +148,7 @@ static bool run(struct pass *pass)
     return !problem_noted(pass->problem);
 }
 
-static void report(const char *title, const struct pass *pass)
+static void print_pass(const char *title, const struct pass *pass)
 {
     const uint64_t copied = atomic_load_explicit(&pass->copied, memory_order_relaxed);
 
@@ -170,8 +171,8 @@ static int copy(const struct options *options, struct files *files, struct probl
     if (copied) {
         printf("copied %s by %s, %u thread%s\n", size_text(files->size).text, transport.description, options->threads,
                options->threads == 1 ? "" : "s");
-        report("with the cache:", &with);
-        report("without the cache:", &without);
+        print_pass("with the cache:", &with);
+        print_pass("without the cache:", &without);
     }
     transport_close(&transport);
     return copied ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -51,7 +51,7 @@ static bool open_uring(struct transport *transport, unsigned lanes, struct probl
     return true;
 }
 
-/* Under a low memlock limit the chunks shrink, leaving half of it for regions that are on their way out. */
+/* Under a low memlock limit the chunks shrink, leaving half of it for dead regions that are still pinned. */
 static void size_chunks(struct transport *transport)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), parts = transport->backend == BACKEND_VERBS ? 2 : 1;
@@ -109,7 +109,7 @@ struct pincache_stats transport_stats(const struct transport *transport)
     return sum;
 }
 
-/* A lease, or NULL. */
+/* Lease the range, or note the problem and return NULL. */
 static struct pincache_lease *lease_for(const struct lane *lane, const char *addr, size_t length, unsigned flags,
                                         struct problem *problem)
 {
@@ -124,7 +124,10 @@ static struct pincache_lease *lease_for(const struct lane *lane, const char *add
     return lease;
 }
 
-/* One read or write of the rest of @chunk after @done bytes; with a @ring, through its fixed buffer @index. */
+/*
+ * Make one read or write of what is left of @chunk after @done bytes. With a @ring, it goes through the fixed buffer
+ * @index. Returns the bytes moved, or a negative errno.
+ */
 static long transfer(struct io_uring *ring, int index, const struct chunk *chunk, char *memory, size_t done,
                      bool writing)
 {

@@ -50,6 +50,7 @@ test_copies_with_any_number_of_threads() {
 test_the_cache_saves_registrations() {
     copy --threads 1 ../source dest
     if grep -q 'cannot watch memory' err; then
+        echo "monitor does not work here: $(head -n 1 err)"
         return "$skipped"
     fi
     [[ ! -s err ]]
@@ -123,7 +124,10 @@ test_a_failed_write_is_reported() {
 }
 
 test_a_full_disk_leaves_dest_alone() {
-    unshare --mount --map-root-user mount -t tmpfs none . 2>/dev/null || return "$skipped"
+    if ! unshare --mount --map-root-user mount -t tmpfs none . 2>err; then
+        echo "a mount namespace does not work here: $(head -n 1 err)"
+        return "$skipped"
+    fi
     mkdir disk
     # shellcheck disable=SC2016 # for the inner shell
     wrapper=(unshare --mount --map-root-user bash -c 'mount -t tmpfs -o size=1m none disk && cp dest disk && "$@"
@@ -156,7 +160,7 @@ cd "$work" || exit
 status=0
 copy source first || status=$?
 if ((status == no_backend)) && [[ ${TEST_REQUIRE-} != *"$backend"* ]]; then
-    cat err
+    echo "${backend/uring/io_uring} does not work here: $(head -n 1 err)"
     echo "[  SKIPPED ] test_copy_by_$backend"
     exit 0
 fi
