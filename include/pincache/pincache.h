@@ -335,8 +335,8 @@ void pincache_release(struct pincache_lease *lease);
 /**
  * End @lease and kill its region, so that a peer can no longer use its key. Blocks, and calls the backend.
  *
- * Return: 0 if the region is unpinned; -EBUSY if it has other leases, after which it will be; the error of unpin,
- * which is tried again later; or -EINVAL.
+ * Return: 0 if the region is unpinned; -EBUSY if it has other leases, after which it will be; the error of unpin
+ * (-EIO in place of its own -EBUSY), which is tried again later; or -EINVAL.
  */
 int pincache_revoke(struct pincache_lease *lease);
 
@@ -401,7 +401,6 @@ int pincache_get_stats(struct pincache *cache, struct pincache_stats *stats);
  */
 int pincache_dump(struct pincache *cache, FILE *out);
 
-#undef PINCACHE_ADDRESS_ONLY
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
 #define BASE_BITMAP_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,6 +25,15 @@ static inline int bitmap_take(_Atomic uint64_t *map, size_t words)
         }
     }
     return -1;
+}
+
+/* Take exactly @number, if it is free. */
+static inline bool bitmap_take_this(_Atomic uint64_t *map, unsigned number)
+{
+    const uint64_t bit = UINT64_C(1) << number % 64;
+
+    /* Pairs with bitmap_give(), as above. */
+    return !(atomic_fetch_or_explicit(&map[number / 64], bit, memory_order_acquire) & bit);
 }
 
 static inline void bitmap_give(_Atomic uint64_t *map, unsigned number)

@@ -1,7 +1,9 @@
-/* Hints to the compiler. */
+/* Hints to the compiler, and small macros that every part uses. */
 #ifndef BASE_COMPILER_H
 #define BASE_COMPILER_H
 
+#include <stddef.h>
+#include <stdint.h>
 #include <sys/param.h> /* MIN and MAX */
 
 #define likely(x) __builtin_expect(!!(x), 1)
@@ -13,6 +15,7 @@
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 #define CACHE_LINE 64
+#define CONTAINER_OF(pointer, type, member) ((type *)((uintptr_t)(pointer)-offsetof(type, member)))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 #endif

@@ -5,46 +5,47 @@
 #include <errno.h>
 
 #include "base/fork.h"
+#include "cache/async.h"
 #include "cache/hints.h"
-#include "cache/merge.h"
 #include "cache/reclaim.h"
-#include "cache/room.h"
-#include "cache/slots.h"
+#include "config/messages.h"
 #include "config/settings.h"
+#include "config/statistics.h"
+#include "limit/hand.h"
+#include "limit/pressure.h"
 #include "monitor/monitor.h"
+#include "rcu/hazard.h"
 #include "tree/draft.h"
 
-/* As in struct pincache_stats. Hits are counted in the slot blocks. */
-struct counts {
-    _Alignas(CACHE_LINE) _Atomic uint64_t misses;
-    _Atomic uint64_t uncached, merges, evictions, invalidations, pins, unpins, pin_failures, unpin_failures;
-};
-
+/* It lies in a reserve of address space, as little of its last three members is ever touched. */
 struct pincache {
     struct hints hints;
     struct settings settings;
-    struct pincache_backend backend;
-    char name[64];
+    struct messages messages;
+    struct diagnosis *diagnosis;
     size_t page_mask;
-    uint32_t process;                /* the fork_id() that opened it */
+    bool kernel, hooks;              /* the monitors that it is attached to */
+    bool counted_only;               /* every lease is counted, so that every release can be told of */
     bool closed;                     /* misses are refused; only the closing thread is left to read it */
-    _Atomic(struct pincache *) next; /* in the roster */
-    struct tree tree;                /* of records; its arena's items are the records */
-    struct counts counts;
-    struct room room;
-    _Atomic int64_t credit;  /* see merge.h; below 0 while a miss has spent what it is about to earn */
-    _Atomic unsigned warned; /* see report.c */
-    struct reclaim reclaim;
-    struct slots slots;
-};
+    uint32_t process;                /* the fork_id() that opened it */
+    _Atomic(struct pincache *) next; /* in the list of caches */
 
-/* What a caller asked for, once it is known to be valid. */
-struct request {
-    uintptr_t addr;
-    size_t length;
-    unsigned flags;
-    uint64_t tag; /* 0 if untagged */
-    void *arg;
+    struct deferred deferred;
+    struct slab records;
+    struct tree tree; /* of the records that are pending, live or not yet unpinned */
+    struct counts counts;
+    struct quota quota;
+    _Atomic int64_t merge_credit; /* see merge.h; below 0 while a miss has spent what it is about to earn */
+    struct hand hand;
+    struct waiters waiters;
+    struct reclaim reclaim;
+    struct async async;
+    pthread_t thread; /* see thread.h */
+    bool has_thread;
+
+    struct hazard_domain hazards;
+    struct hazard_set reclaim_scan; /* under the reclaim lock */
+    struct hazard_set expiry_scan;  /* only the cache's thread uses it */
 };
 
 static inline bool cache_inherited(const struct pincache *cache)
@@ -62,18 +63,33 @@ static inline int cache_check(const struct pincache *cache)
 /* Let the monitor finish with the unmaps that have returned, so that the caller's next step meets their effects. */
 static inline void cache_settle(const struct pincache *cache)
 {
-    if (cache->settings.monitor == PINCACHE_MONITOR_KERNEL)
+    if (cache->kernel)
         monitor_settle();
 }
 
-static inline void count_up(_Atomic uint64_t *count, uint64_t amount)
+/* The whole pages under @range. */
+static inline struct interval cache_pages(const struct pincache *cache, struct interval range)
 {
-    atomic_fetch_add_explicit(count, amount, memory_order_relaxed);
+    return (struct interval){range.base & ~cache->page_mask, range.bound | cache->page_mask, range.value};
 }
 
-static inline uint64_t count_of(const _Atomic uint64_t *count)
+/* What one region over @range is charged. */
+static inline struct amount cache_charge(const struct pincache *cache, struct interval range, enum memory memory)
 {
-    return atomic_load_explicit(count, memory_order_relaxed);
+    const struct interval pages = cache_pages(cache, range);
+
+    return (struct amount){memory, pages.bound - pages.base + 1, 1};
+}
+
+static inline struct amount record_charge(struct record *record)
+{
+    return cache_charge(record->cache, record_interval(record), record_memory(record));
+}
+
+/* The longest that a merged region may be. */
+static inline uint64_t cache_share(struct pincache *cache)
+{
+    return quota_share(&cache->quota, hazard_users(&cache->hazards));
 }
 
 #endif

@@ -54,13 +54,13 @@ void hints_destroy(struct hints *hints)
 /* The hashes at which @record is hinted from the start. Returns how many. */
 static inline unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
 {
-    const uintptr_t base = (uintptr_t)record->region.addr, grain = hint_grain_of(record);
+    const uintptr_t base = (uintptr_t)record->region.addr, size_class = hint_class_of(record);
     unsigned count = 0;
 
     keys[count++] = hint_hash(base, 0, record->region.tag);
-    for (uintptr_t within = base; grain && within - base < record->region.length;
-         within = (within | grain | (HINT_PAGE - 1)) + 1)
-        keys[count++] = hint_hash(within, grain, record->region.tag);
+    for (uintptr_t within = base; size_class && within - base < record->region.length;
+         within = (within | size_class | (HINT_PAGE - 1)) + 1)
+        keys[count++] = hint_hash(within, size_class, record->region.tag);
     return count;
 }
 
@@ -90,7 +90,7 @@ static unsigned way_for(const struct hint_bucket *bucket, uint64_t hash, const s
 
         if (other == record)
             return way;
-        if (best == HINT_WAYS && other && !(atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE))
+        if (best == HINT_WAYS && other && !(record_state(other) & RECORD_ALIVE))
             best = way;
     }
     for (unsigned way = 0; best == HINT_WAYS && way < HINT_WAYS; way++)
@@ -139,7 +139,8 @@ static bool crowded(const struct hints *hints, struct hint_table table, size_t r
 
 static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t regions)
 {
-    /* Not a lock: whoever finds it taken goes on with the old table. Pairs with the store below. */
+    /* One thread grows the table. Another that finds the flag set goes on with the old one. Pairs with the store below.
+     */
     if (atomic_exchange_explicit(&hints->growing, true, memory_order_acquire))
         return;
 
@@ -160,10 +161,18 @@ void hints_add(struct hints *hints, struct record *record, const struct tree *tr
     const struct hint_table table = hints_table(hints);
 
     put_all(table, record);
-    if (hint_grain_of(record))
+    if (hint_class_of(record))
         atomic_fetch_add_explicit(&hints->long_regions, 1, memory_order_relaxed);
     if (unlikely(crowded(hints, table, regions)))
         grow(hints, tree, regions);
+}
+
+void hints_trim(struct hints *hints, size_t regions)
+{
+    const struct hint_table table = hints_table(hints);
+
+    if (bytes_of(table) >= HUGE_PAGE / 4 && bytes_of(table) / HINT_PAGE > 2 * regions)
+        madvise(table.buckets, bytes_of(table), MADV_DONTNEED);
 }
 
 void hints_remove(struct hints *hints, const struct record *record)
@@ -177,7 +186,7 @@ void hints_remove(struct hints *hints, const struct record *record)
             if (hint_first(bucket, matches) == record)
                 set_way(bucket, hint_way(matches), 0, NULL);
     }
-    if (hint_grain_of(record))
+    if (hint_class_of(record))
         atomic_fetch_sub_explicit(&hints->long_regions, 1, memory_order_relaxed);
 }
 
@@ -185,7 +194,7 @@ void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bo
 {
     const bool first_page = (addr ^ (uintptr_t)record->region.addr) < HINT_PAGE;
     const uint64_t page = hint_hash(addr, 0, record->region.tag);
-    const uint64_t lost = hint_hash(addr, first_page ? 0 : hint_grain_of(record), record->region.tag);
+    const uint64_t lost = hint_hash(addr, first_page ? 0 : hint_class_of(record), record->region.tag);
 
     if (by_tree)
         put(hints_bucket(hints, lost), lost, record, (unsigned)(turn % HINT_WAYS));

@@ -1,9 +1,9 @@
 /*
  * Hints: a hash table from a piece of the address space to the records that were last found there.
  *
- * A piece is a power of two of pages, and its grain is the mask of the pages within it. Every region is hinted at its
- * first page, with grain 0. A longer one is also hinted at the two or three pieces of its own grain that it touches, so
- * that any offset in it can be found without the tree.
+ * A piece is a power of two of pages, and its size class is the mask of the pages within it. Every region is hinted at
+ * its first page, in class 0. A longer one is also hinted at the two or three pieces of its own class that it touches,
+ * so that any offset in it can be found without the tree.
  *
  * A hint promises nothing but that it points at a record, so racing writers may lose or mix entries, and a reader needs
  * no read section. A table stays mapped until the cache closes. The child of a fork finds it empty, which keeps the
@@ -39,20 +39,20 @@ struct hints {
     _Atomic size_t mask;
     struct hint_table mapped[64]; /* every table so far */
     unsigned tables;
-    _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a grain of their own, which need more room */
+    _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a size class of their own, which need more room */
     _Atomic bool growing;
 };
 
-/* The grain of the largest piece that is no longer than the region. */
-static inline uintptr_t hint_grain_of(const struct record *record)
+/* The size class of the largest piece that is no longer than the region. */
+static inline uintptr_t hint_class_of(const struct record *record)
 {
     return (UINTPTR_MAX >> 1 >> __builtin_clzll(record->region.length | HINT_PAGE)) & ~(HINT_PAGE - 1);
 }
 
-static inline uint64_t hint_hash(uintptr_t addr, uintptr_t grain, uint64_t tag)
+static inline uint64_t hint_hash(uintptr_t addr, uintptr_t size_class, uint64_t tag)
 {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    const __uint128_t product = (__uint128_t)((addr | grain | (HINT_PAGE - 1)) + tag * odd) * odd;
+    const __uint128_t product = (__uint128_t)((addr | size_class | (HINT_PAGE - 1)) + tag * odd) * odd;
 
     /* Either half alone clusters some strides, powers of two among them. */
     return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;
@@ -120,12 +120,25 @@ static inline struct record *hint_first(const struct hint_bucket *bucket, uint64
     return atomic_load_explicit(&bucket->way[hint_way(matches)], memory_order_acquire);
 }
 
+/* The record that an untagged request at @addr most likely wants, or NULL. */
+static ALWAYS_INLINE struct record *hints_first(const struct hints *hints, uintptr_t addr, uintptr_t size_class)
+{
+    const uint64_t hash = hint_hash(addr, size_class, 0);
+    const struct hint_bucket *const bucket = hints_bucket(hints, hash);
+    const uint64_t matches = hint_matches(bucket, hash);
+
+    return likely(matches) ? hint_first(bucket, matches) : NULL;
+}
+
 /* @hints must be zeroed. Returns 0 or -ENOMEM. */
 int hints_init(struct hints *hints);
 void hints_destroy(struct hints *hints);
 
 /* Hint a pending record, and grow the table from @tree if @regions crowd it. */
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions);
+
+/* Give the table's memory back if it is far too large for @regions. Searches of the tree will put their hints back. */
+void hints_trim(struct hints *hints, size_t regions);
 
 /* Undo hints_add() for a dead record. Hints from hints_repair() stay until they are pushed out. */
 void hints_remove(struct hints *hints, const struct record *record);

@@ -1,16 +1,25 @@
 /*
- * Invalidation.
+ * Invalidation marks records dead, and leaves it to others to unpin them and take them out of the tree.
  *
  * It may run inside malloc, in a signal handler, or on the monitor's thread while every unmapping thread waits for it.
- * So it reads as a guest, allocates nothing, takes no lock and calls no backend. Others take the dead out of the tree.
+ * So it is an SRCU reader, and it allocates nothing, takes no lock and calls no backend.
  */
 #include "cache/invalidate.h"
 
 #include "cache/cache.h"
-#include "cache/region.h"
-#include "cache/roster.h"
-#include "rcu/read.h"
+#include "cache/list.h"
 #include "tree/walk.h"
+
+/* A walk for other tags that has met this many regions of its own tag skips to the end of them. */
+enum { OWN_TAG_STEPS = 16 };
+
+/* Whether an invalidation of [first, last] for @cause concerns @record, which overlaps that range. */
+static bool concerns(struct record *record, uintptr_t first, uintptr_t last, enum cause cause)
+{
+    if (cause == CAUSE_BLOCK_FREED)
+        return record->kind == KIND_HOOKS && record_hull(record).base <= last && first <= record_hull(record).bound;
+    return cause != CAUSE_PAGES_LOST || record->kind == KIND_KERNEL || record->kind == KIND_HOOKS;
+}
 
 static bool is_in(const struct node *root, struct interval sought)
 {
@@ -23,13 +32,22 @@ static bool is_in(const struct node *root, struct interval sought)
     return false;
 }
 
+static void announce(struct pincache *cache, uint64_t killed)
+{
+    if (killed) {
+        count_up(&cache->counts.invalidations, killed);
+        reclaim_announce(&cache->reclaim);
+    }
+}
+
 /*
- * Kill the records that overlap [first, last] and have all the flags in @only. The caller is a guest.
+ * Kill the records in [first, last] that @cause concerns. Inside an SRCU section.
  *
- * If one is marked absorbed, a merge may have carried its pages into a record that the snapshot lacks, so it walks
- * again. A record that the last walk met was dead before this snapshot was taken, and its mark is no news.
+ * If one is marked absorbed, a merge may have carried its pages into a record that our snapshot lacks, so we walk a
+ * newer one. We killed the last snapshot's records before taking this one, so any merge from them is already in it.
+ * That is why the loop ends.
  */
-static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, uint64_t only)
+static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, enum cause cause)
 {
     const struct node *walked = NULL;
     uint64_t killed = 0;
@@ -44,54 +62,99 @@ static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, 
             struct record *const record = walk.at.value;
 
             WEAK_POINT("before-kill");
-            if ((atomic_load_explicit(&record->state, memory_order_relaxed) & only) != only)
+            if (!concerns(record, first, last, cause))
                 continue;
-            killed += region_kill(cache, record, RECORD_ALIVE);
-            /* Pairs with absorb() in merge.c. The record is dead by now, so no mark that counts can come later. */
-            const bool absorbed = atomic_load_explicit(&record->state, memory_order_seq_cst) & RECORD_ABSORBED;
+            killed += reclaim_kill(cache, record, RECORD_ALIVE, cause);
+            /* Pairs with record_absorb(). The record is dead by now, so a merge that marks it later is off. */
+            const bool absorbed = record_state_in_order(record) & RECORD_ABSORBED;
             again = again || (absorbed && !is_in(walked, walk.at));
         }
         walked = root;
     }
-    if (killed) {
-        count_up(&cache->counts.invalidations, killed);
-        reclaim_announce(cache);
-    }
+    announce(cache, killed);
 }
 
-static void kill_everywhere(uintptr_t first, uintptr_t last, uint64_t only)
+static void kill_everywhere(uintptr_t first, uintptr_t last, enum cause cause)
 {
-    const struct srcu_reader guest = srcu_read_lock();
+    const struct srcu_reader reader = srcu_read_lock();
 
-    for (struct pincache *cache = roster_next(NULL); cache; cache = roster_next(cache))
-        if (!only || cache->settings.monitor == PINCACHE_MONITOR_KERNEL)
-            kill_range(cache, first, last, only);
-    srcu_read_unlock(guest);
+    for (struct pincache *cache = list_next(NULL); cache; cache = list_next(cache))
+        if (cause == CAUSE_INVALIDATED || cache->hooks || (cache->kernel && cause == CAUSE_PAGES_LOST))
+            kill_range(cache, first, last, cause);
+    srcu_read_unlock(reader);
+}
+
+void invalidate_on_event(enum monitor_event event, uintptr_t first, uintptr_t last)
+{
+    kill_everywhere(first, last, event == EVENT_BLOCK_FREED ? CAUSE_BLOCK_FREED : CAUSE_PAGES_LOST);
 }
 
 static uintptr_t clamped_last(const void *addr, size_t length)
 {
-    return length - 1 > UINTPTR_MAX - (uintptr_t)addr ? UINTPTR_MAX : (uintptr_t)addr + (length - 1);
+    return (uintptr_t)addr + MIN(length - 1, UINTPTR_MAX - (uintptr_t)addr);
 }
 
 void pincache_invalidate(struct pincache *cache, const void *addr, size_t length)
 {
     if (!length || cache_check(cache))
         return;
-
-    const struct srcu_reader guest = srcu_read_lock();
-    kill_range(cache, (uintptr_t)addr, clamped_last(addr, length), 0);
-    srcu_read_unlock(guest);
+    monitor_forget((uintptr_t)addr, clamped_last(addr, length));
+    const struct srcu_reader reader = srcu_read_lock();
+    kill_range(cache, (uintptr_t)addr, clamped_last(addr, length), CAUSE_INVALIDATED);
+    srcu_read_unlock(reader);
 }
 
 void pincache_invalidate_all(const void *addr, size_t length)
 {
-    if (length)
-        kill_everywhere((uintptr_t)addr, clamped_last(addr, length), 0);
+    if (!length)
+        return;
+    monitor_forget((uintptr_t)addr, clamped_last(addr, length));
+    kill_everywhere((uintptr_t)addr, clamped_last(addr, length), CAUSE_INVALIDATED);
 }
 
-void invalidate_watched(enum monitor_event event, uintptr_t first, uintptr_t last)
+static bool is_live_with(const struct record *record, uint64_t tag)
 {
-    (void)event;
-    kill_everywhere(first, last, RECORD_WATCHED);
+    return record->region.tag == tag && record_state(record) & RECORD_LIVE;
+}
+
+/* How far towards @last a chain of live regions of @tag reaches from one that ends at @end. A binary search. */
+static uintptr_t end_of_chain(const struct node *root, uint64_t tag, uintptr_t end, uintptr_t last)
+{
+    struct walk walk;
+
+    for (uintptr_t step = UINTPTR_MAX; end < last && (step = MIN(step, last - end)) > 0;) {
+        walk_covering(&walk, root, end, end + step);
+        if (walk_next(&walk) && is_live_with(walk.at.value, tag))
+            end = walk.at.bound;
+        else
+            step /= 2;
+    }
+    return end;
+}
+
+/* Each tagged miss has done this before, so no region of another tag overlaps a live one of ours. */
+void invalidate_other_tags(struct pincache *cache, const struct request *request)
+{
+    const struct interval bytes = request_bytes(request);
+    const struct srcu_reader reader = srcu_read_lock();
+    const struct node *const root = tree_root(&cache->tree);
+    uint64_t killed = 0;
+    struct walk walk;
+
+    walk_overlapping(&walk, root, bytes.base, bytes.bound);
+    for (unsigned own = 0; walk_next(&walk);) {
+        struct record *const other = walk.at.value;
+
+        if (other->region.tag && other->region.tag != request->tag) {
+            killed += reclaim_kill(cache, other, RECORD_ALIVE, CAUSE_RETAGGED);
+        } else if (is_live_with(other, request->tag) && ++own % OWN_TAG_STEPS == 0) {
+            const uintptr_t end = end_of_chain(root, request->tag, walk.at.bound, bytes.bound);
+
+            if (end >= bytes.bound)
+                break;
+            walk_overlapping(&walk, root, end + 1, bytes.bound);
+        }
+    }
+    srcu_read_unlock(reader);
+    announce(cache, killed);
 }

@@ -2,9 +2,13 @@
 #ifndef CACHE_INVALIDATE_H
 #define CACHE_INVALIDATE_H
 
+#include "cache/request.h"
 #include "monitor/event.h"
 
-/* What the monitor reports to: kill the watched regions that overlap [first, last], in every cache. */
-void invalidate_watched(enum monitor_event event, uintptr_t first, uintptr_t last);
+/* What the monitors call. It kills the regions that the event concerns, in every cache. */
+monitor_listener invalidate_on_event;
+
+/* The tagged @request is for a new allocation, so the regions of any other at those addresses are stale. */
+void invalidate_other_tags(struct pincache *cache, const struct request *request);
 
 #endif

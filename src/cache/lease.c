@@ -1,7 +1,10 @@
 /* What callers do with a lease. */
 #include "cache/lease.h"
 
+#include "base/sanitizer.h"
+#include "base/wait.h"
 #include "cache/cache.h"
+#include "cache/check.h"
 
 const struct pincache_region *pincache_lease_region(const struct pincache_lease *lease)
 {
@@ -10,56 +13,120 @@ const struct pincache_region *pincache_lease_region(const struct pincache_lease 
 
 struct pincache_lease *pincache_retain(const struct pincache_lease *lease)
 {
-    if (!lease)
+    if (!lease || (unlikely(check_is_on()) && !check_retain(lease)))
         return NULL;
     struct record *const record = lease_record(lease);
-    uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed);
-
-    /* The release that ends @lease orders this for slots_scan(). */
-    while (!atomic_compare_exchange_weak_explicit(&record->state, &state, record_add_lease(state), memory_order_relaxed,
-                                                  memory_order_relaxed))
-        continue;
+    record_add_lease(record);
     return lease_of_count(record);
 }
 
-static void release_once(struct record *record)
+/*
+ * End a counted lease on a parked record. Returns true if that was its last and it is dead, so that the caller is now
+ * its keeper. The caller is inside `unpinning`, which is all that keeps the cache open once the lease has gone.
+ */
+static bool release_parked(struct pincache *cache, struct record *record)
 {
-    struct pincache *const cache = atomic_load_explicit(&record->link.next, memory_order_relaxed);
+    const struct amount charge = record_charge(record);
+    const struct srcu_reader reader = srcu_read_lock();
+
+    quota_let_go(&cache->quota, charge);
+    const uint64_t state = record_release_parked(record);
+    WEAK_POINT("after-unpark");
+    if (state & RECORD_PARKED)
+        quota_hold(&cache->quota, charge, false);
+    else if (state & RECORD_LIVE)
+        hand_add(&cache->hand, record);
+    srcu_read_unlock(reader);
+    return !(state & (RECORD_PARKED | RECORD_LIVE));
+}
+
+static NOINLINE void release_last(struct record *record)
+{
+    struct pincache *const cache = record->cache;
     const int saved_errno = errno;
 
     if (cache_inherited(cache))
         return;
-    /* Enter first: when the count is gone, only the gate keeps close from freeing the cache. */
     const unsigned ticket = two_phase_enter(&cache->reclaim.unpinning);
-    /* Pairs with itself in the other releases, so that their use of the region comes before the unpin. */
-    const uint64_t state = atomic_fetch_sub_explicit(&record->state, RECORD_LEASE, memory_order_acq_rel);
-
-    if (record_leases(state) == 1) {
-        if (state & RECORD_EAGER) {
+    if (release_parked(cache, record)) {
+        if (record->eager) {
             reclaim_now(cache, record);
         } else {
-            reclaim_enqueue(cache, record);
-            reclaim_announce(cache);
+            reclaim_enqueue(&cache->reclaim, record);
+            reclaim_announce(&cache->reclaim);
         }
     }
     two_phase_leave(&cache->reclaim.unpinning, ticket);
     errno = saved_errno;
 }
 
-static NOINLINE void release_counted(struct pincache_lease *lease)
+static ALWAYS_INLINE void release_counted(struct record *record)
 {
-    struct record *const record = lease_record(lease);
+    if (unlikely(!record_try_release(record)))
+        release_last(record);
+}
 
-    if (atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_ONCE)
-        release_once(record);
+void lease_end(struct pincache_lease *lease)
+{
+    if (lease_is_counted(lease))
+        release_counted(lease_record(lease));
     else
-        lease_end(lease);
+        hazard_clear((struct hazard *)lease);
+}
+
+/* The release of a process that runs under TSan or PINCACHE_CHECK. */
+static NOINLINE void release_observed(struct pincache_lease *lease)
+{
+    if (check_is_on() && !check_release(lease))
+        return;
+    /* Pairs with backend_unpin(). */
+    tsan_release(lease_record(lease));
+    lease_end(lease);
 }
 
 void pincache_release(struct pincache_lease *lease)
 {
-    if (unlikely(lease_is_counted(lease)))
-        release_counted(lease);
-    else if (likely(lease))
+    if (likely(!((uintptr_t)lease & check_slow_leases()))) {
+        if (likely(lease))
+            hazard_clear((struct hazard *)lease);
+    } else if (unlikely(check_is_on() || tsan_present())) {
+        release_observed(lease);
+    } else {
+        release_counted((struct record *)((char *)lease - LEASE_COUNTED));
+    }
+}
+
+/* Kill @record under a counted lease, and see that it is parked. If it was dead already, reclaim must let go of it. */
+static bool kill_and_park(struct pincache *cache, struct record *record)
+{
+    reclaim_kill(cache, record, RECORD_LIVE, CAUSE_REVOKED);
+    for (struct wait wait = wait_for(SECOND); !(record_state(record) & RECORD_PARKED); reclaim_sort(cache))
+        if (!wait_pause(&wait))
+            return false;
+    return true;
+}
+
+int pincache_revoke(struct pincache_lease *lease)
+{
+    if (!lease || (unlikely(check_is_on()) && !check_release(lease)))
+        return -EINVAL;
+    struct record *const record = lease_record(lease);
+    struct pincache *const cache = record->cache;
+    int error = -EBUSY;
+
+    if (cache_inherited(cache))
+        return -ECHILD;
+    const unsigned ticket = two_phase_enter(&cache->reclaim.unpinning);
+    if (!lease_is_counted(lease)) {
+        record_add_lease(record);
         lease_end(lease);
+    }
+    /* Pairs with backend_unpin(). */
+    tsan_release(record);
+    if (!kill_and_park(cache, record))
+        release_counted(record);
+    else if (release_parked(cache, record))
+        error = reclaim_unless_leased(cache, record);
+    two_phase_leave(&cache->reclaim.unpinning, ticket);
+    return error;
 }

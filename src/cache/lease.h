@@ -1,40 +1,38 @@
-/* A lease is the address of a slot that holds the record, or the record's address plus one, backed by its count. */
+/*
+ * A lease is the address of a hazard pointer to the record; or, if the record's state counts it, the record's address
+ * plus one. Under PINCACHE_CHECK the top bits of a counted lease are a serial number.
+ */
 #ifndef CACHE_LEASE_H
 #define CACHE_LEASE_H
 
-#include "cache/slots.h"
+#include "cache/record.h"
+#include "rcu/hazard.h"
 
-static inline struct pincache_lease *lease_of_slot(struct lease_slot *slot)
+enum { LEASE_COUNTED = 1, LEASE_SERIAL_SHIFT = 48 };
+
+static inline struct pincache_lease *lease_of_hazard(struct hazard *hazard)
 {
-    return (struct pincache_lease *)slot;
+    return (struct pincache_lease *)hazard;
 }
 
 static inline struct pincache_lease *lease_of_count(struct record *record)
 {
-    return (struct pincache_lease *)((char *)record + 1);
+    return (struct pincache_lease *)((char *)record + LEASE_COUNTED);
 }
 
 static inline bool lease_is_counted(const struct pincache_lease *lease)
 {
-    return (uintptr_t)lease & 1;
+    return (uintptr_t)lease & LEASE_COUNTED;
 }
 
 static inline struct record *lease_record(const struct pincache_lease *lease)
 {
     if (lease_is_counted(lease))
-        return (struct record *)((uintptr_t)lease - 1);
-    /* Whoever handed the lease to this thread has ordered the slot's filling. */
-    return atomic_load_explicit(&((const struct lease_slot *)lease)->record, memory_order_acquire);
+        return (struct record *)((uintptr_t)lease % ((uintptr_t)1 << LEASE_SERIAL_SHIFT) - LEASE_COUNTED);
+    return hazard_object((const struct hazard *)lease);
 }
 
-/* End a lease on a record that was not pinned for one use. */
-static inline void lease_end(struct pincache_lease *lease)
-{
-    if (lease_is_counted(lease))
-        /* Pairs with the load in slots_scan(). */
-        atomic_fetch_sub_explicit(&lease_record(lease)->state, RECORD_LEASE, memory_order_release);
-    else
-        slot_empty((struct lease_slot *)lease);
-}
+/* pincache_release(), for a lease that no caller has seen. */
+void lease_end(struct pincache_lease *lease);
 
 #endif

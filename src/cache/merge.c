@@ -1,9 +1,10 @@
 #include "cache/merge.h"
 
 #include "cache/cache.h"
-#include "cache/region.h"
-#include "rcu/read.h"
 #include "tree/walk.h"
+
+/* A search for redundant regions ends after this many that are not, as thousands of windows may overlap. */
+enum { FRUITLESS_STEPS = 64 };
 
 /* Twice @bytes, or so much that sums cannot overflow. */
 static int64_t worth(uint64_t bytes)
@@ -13,79 +14,86 @@ static int64_t worth(uint64_t bytes)
 
 void merge_earn(struct pincache *cache, uint64_t bytes)
 {
-    const int64_t most = worth(count_of(&cache->room.bytes));
-    int64_t credit = atomic_load_explicit(&cache->credit, memory_order_relaxed), next;
+    const int64_t most = worth(count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
+    int64_t credit = atomic_load_explicit(&cache->merge_credit, memory_order_relaxed), next;
 
     do
         next = credit + worth(bytes) < most ? credit + worth(bytes) : most;
-    while (next != credit && !atomic_compare_exchange_weak_explicit(&cache->credit, &credit, next, memory_order_relaxed,
-                                                                    memory_order_relaxed));
+    while (next != credit && !atomic_compare_exchange_weak_explicit(&cache->merge_credit, &credit, next,
+                                                                    memory_order_relaxed, memory_order_relaxed));
 }
 
 static bool spend(struct pincache *cache, uint64_t added, uint64_t asked)
 {
-    int64_t credit = atomic_load_explicit(&cache->credit, memory_order_relaxed);
+    int64_t credit = atomic_load_explicit(&cache->merge_credit, memory_order_relaxed);
 
     do {
         if (credit + worth(asked) < 0 || (uint64_t)(credit + worth(asked)) < added)
             return false;
-    } while (!atomic_compare_exchange_weak_explicit(&cache->credit, &credit, credit - (int64_t)added,
+    } while (!atomic_compare_exchange_weak_explicit(&cache->merge_credit, &credit, credit - (int64_t)added,
                                                     memory_order_relaxed, memory_order_relaxed));
     return true;
 }
 
-void merge_consider(struct donors *donors, struct interval range, unsigned access, struct record *other)
+void merge_consider(struct merge_sources *sources, struct interval range, enum kind kind, unsigned access,
+                    struct record *other)
 {
-    const uint64_t state = atomic_load_explicit(&other->state, memory_order_relaxed);
     const struct interval reach = record_interval(other);
 
-    if ((state & (RECORD_LIVE | RECORD_KIND | RIGHTS)) != (RECORD_LIVE | access))
+    if (!merge_suits(kind) || other->kind != kind ||
+        (record_state(other) & (RECORD_LIVE | RIGHTS)) != (RECORD_LIVE | access))
         return;
-    if (reach.base < (donors->below ? record_interval(donors->below) : range).base)
-        donors->below = other;
-    if (reach.bound > (donors->above ? record_interval(donors->above) : range).bound)
-        donors->above = other;
+    if (reach.base < (sources->below ? record_interval(sources->below) : range).base)
+        sources->below = other;
+    if (reach.bound > (sources->above ? record_interval(sources->above) : range).bound)
+        sources->above = other;
 }
 
-static bool any_leased(const struct pincache *cache, const struct donors *donors)
+static bool is_leased(const struct pincache *cache, const struct record *source)
 {
-    struct record *const both[] = {donors->below ? donors->below : donors->above,
-                                   donors->above ? donors->above : donors->below};
-    bool leased[2];
-
-    slots_scan(&cache->slots, both, 2, leased);
-    return leased[0] || leased[1];
+    return source && (hazard_domain_has(&cache->hazards, source) || record_leases(record_state(source)));
 }
 
-bool merge_widen(struct pincache *cache, const struct donors *donors, struct interval *range)
+static void extend(struct interval *range, struct interval over)
 {
-    const uintptr_t base = (donors->below ? record_interval(donors->below) : *range).base;
-    const uintptr_t bound = (donors->above ? record_interval(donors->above) : *range).bound;
-    const uint64_t added = (bound - base) - (range->bound - range->base);
-    const size_t share = added ? room_share(cache) : 0;
+    range->base = MIN(range->base, over.base);
+    range->bound = MAX(range->bound, over.bound);
+}
 
-    /* A leased donor stays charged beside the wide region, which under a limit would take room from other leases. */
-    if (bound - base >= share || (share != SIZE_MAX && any_leased(cache, donors)) || !room_extend(cache, added))
-        return false;
-    if (!spend(cache, added, range->bound - range->base + 1)) {
-        room_give_back(cache, (struct amount){.bytes = added});
-        return false;
+uint64_t merge_widen(struct pincache *cache, const struct merge_sources *sources, struct interval *range,
+                     struct interval *hull)
+{
+    struct record *const below = sources->below ? sources->below : sources->above;
+    struct record *const above = sources->above ? sources->above : sources->below;
+    struct interval wide = *range;
+
+    extend(&wide, record_interval(below));
+    extend(&wide, record_interval(above));
+    const uint64_t asked = range->bound - range->base + 1, length = wide.bound - wide.base + 1;
+    const struct amount added = {.bytes = length - asked};
+    const uint64_t share = cache_share(cache);
+
+    if (length > MIN(share, cache->settings.backend.max_region_bytes))
+        return 0;
+    /* A leased source stays charged beside the wide region, which under a limit would take room from other leases. */
+    if (share != SIZE_MAX && (is_leased(cache, sources->below) || is_leased(cache, sources->above)))
+        return 0;
+    if (!quota_charge(&cache->quota, added, false))
+        return 0;
+    if (!spend(cache, added.bytes, asked)) {
+        quota_uncharge(&cache->quota, added);
+        return 0;
     }
-    range->base = base;
-    range->bound = bound;
-    return true;
+    *range = wide;
+    extend(hull, record_hull(below));
+    extend(hull, record_hull(above));
+    return added.bytes;
 }
 
-static bool absorb(struct record *donor)
-{
-    /* Pairs with the load of the state in kill_range(), in invalidate.c: one of us sees the other. */
-    return !donor || atomic_fetch_or_explicit(&donor->state, RECORD_ABSORBED, memory_order_seq_cst) & RECORD_LIVE;
-}
-
-bool merge_absorb(const struct donors *donors)
+bool merge_absorb(const struct merge_sources *sources)
 {
     WEAK_POINT("before-absorb");
-    return absorb(donors->below) && absorb(donors->above);
+    return (!sources->below || record_absorb(sources->below)) && (!sources->above || record_absorb(sources->above));
 }
 
 /* Whether @wide serves every request that @narrow, of the same kind, does. */
@@ -107,25 +115,23 @@ static struct record *redundant(struct record *one, struct record *other)
 
 void merge_retire(struct pincache *cache, struct record *record)
 {
-    const uint64_t kind = atomic_load_explicit(&record->state, memory_order_relaxed) & RECORD_KIND;
     const struct interval range = record_interval(record);
+    const struct srcu_reader reader = srcu_read_lock();
     struct record *loser = NULL;
     bool killed = false;
     struct walk walk;
 
-    const struct srcu_reader guest = srcu_read_lock();
     walk_overlapping(&walk, tree_root(&cache->tree), range.base, range.bound);
-    while (loser != record && walk_next(&walk)) {
+    for (unsigned fruitless = 0; loser != record && fruitless < FRUITLESS_STEPS && walk_next(&walk);) {
         struct record *const other = walk.at.value;
-        /* Pairs with go_live() in miss.c: of two racing misses, at least one sees the other live. */
-        const uint64_t state = atomic_load_explicit(&other->state, memory_order_seq_cst);
 
-        if (other == record || (state & (RECORD_LIVE | RECORD_KIND)) != (RECORD_LIVE | kind))
-            continue;
-        loser = redundant(record, other);
-        killed |= loser && region_kill(cache, loser, RECORD_LIVE);
+        /* Pairs with record_go_live(): of two racing misses, at least one sees the other live. */
+        const bool rival = other != record && record_state_in_order(other) & RECORD_LIVE && other->kind == record->kind;
+        loser = rival ? redundant(record, other) : NULL;
+        killed |= loser && reclaim_kill(cache, loser, RECORD_LIVE, CAUSE_REDUNDANT);
+        fruitless = loser ? 0 : fruitless + 1;
     }
-    srcu_read_unlock(guest);
+    srcu_read_unlock(reader);
     if (killed)
-        reclaim_announce(cache);
+        reclaim_announce(&cache->reclaim);
 }

@@ -1,196 +1,271 @@
 /*
- * A miss: reserve room, publish a pending record, take the lease, start watching, pin, and go live.
+ * A miss: charge the quota, publish a pending record, take its first lease, start watching, pin, and go live.
  *
- * The record is in the tree before the pin begins, so an invalidation at any moment finds it. Then the caller keeps its
- * lease and nobody else gets one. Nobody waits for a pending record, as that would be a lock held across pin: racing
- * misses both pin, and one of the two regions is retired afterwards.
+ * - The record is in the tree before the pin begins, so an invalidation at any moment finds it. The caller then keeps
+ *   its lease, and nobody else gets one.
+ * - A request that has room never waits for a pending record, as that would be a lock held across pin. Racing misses
+ *   both pin, and one of the two regions is retired afterwards.
+ * - An attempt that lacks room is undone whole, so a request holds nothing while it makes room or waits.
  */
 #include "cache/miss.h"
 
+#include "cache/backend.h"
 #include "cache/cache.h"
+#include "cache/invalidate.h"
 #include "cache/lease.h"
+#include "cache/merge.h"
 #include "cache/publish.h"
-#include "cache/region.h"
-#include "cache/report.h"
-#include "rcu/read.h"
-#include "tree/walk.h"
+#include "cache/search.h"
+#include "config/diagnosis.h"
+#include "monitor/hooks.h"
 
-/* The address belongs to a new allocation, so the regions of any other are stale. */
-static void kill_other_tags(struct pincache *cache, const struct request *request)
+/* How one attempt ends. Only PIN_DONE leaves anything behind. */
+enum pin_result {
+    PIN_DONE,
+    PIN_REFUSED, /* by the backend, with miss->error */
+    PIN_NO_MEMORY,
+    PIN_TOO_WIDE,  /* the merge is off, and the request's own pages are to be tried */
+    PIN_UNWATCHED, /* miss->kind has fallen back, and that is to be tried */
+};
+
+static void use_once(struct miss *miss, int reason)
 {
-    uint64_t killed = 0;
-    struct walk walk;
-
-    const struct srcu_reader guest = srcu_read_lock();
-    walk_overlapping(&walk, tree_root(&cache->tree), request->addr, request->addr + (request->length - 1));
-    while (walk_next(&walk)) {
-        struct record *const other = walk.at.value;
-
-        if (other->region.tag && other->region.tag != request->tag)
-            killed += region_kill(cache, other, RECORD_ALIVE);
-    }
-    srcu_read_unlock(guest);
-    if (killed) {
-        count_up(&cache->counts.invalidations, killed);
-        reclaim_announce(cache);
-    }
+    miss->kind = KIND_ONCE;
+    miss->reason = reason;
 }
 
-/* On success the request's own bytes are charged, until a region takes the charge over or the miss fails. */
-static int prepare(struct pincache *cache, const struct request *request, struct amount *charge)
+/* Fall back to the hooks if they will watch the request. If not, @reason is why the kernel would not. */
+static void try_hooks(struct miss *miss, int reason)
 {
-    if (unlikely(cache->closed))
-        return -ESHUTDOWN;
-    if (request->tag)
-        kill_other_tags(cache, request);
-    slots_note_user(&cache->slots);
-    reclaim_help(cache);
-    *charge = (struct amount){range_charge(cache, range_of(cache, request, 0)), 1};
-    return room_reserve(cache, charge->bytes);
+    const struct interval bytes = request_bytes(miss->request);
+
+    if (miss->cache->hooks)
+        reason = hooks_can_watch(bytes.base, bytes.bound);
+    if (reason == MONITOR_WATCHING)
+        miss->kind = KIND_HOOKS;
+    else
+        use_once(miss, reason);
 }
 
-static int pin_once(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+static void choose_kind(struct miss *miss, enum search_result found)
 {
-    const bool eager = request->flags & PINCACHE_UNCACHED || cache->settings.reclaim == PINCACHE_RECLAIM_THREAD;
-    struct record *const record = publish_once(cache, request, eager);
+    const struct pincache *const cache = miss->cache;
+    const struct request *const request = miss->request;
 
-    if (!record)
-        return report_no_memory(cache);
+    if (request->flags & PINCACHE_UNCACHED)
+        use_once(miss, PINCACHE_UNCACHED_ASKED);
+    else if (request->tag)
+        miss->kind = KIND_TAGGED;
+    else if (miss->pressure.need.bytes > cache->settings.backend.max_region_bytes)
+        use_once(miss, PINCACHE_UNCACHED_TOO_LONG);
+    else if (request->flags & PINCACHE_STABLE)
+        miss->kind = KIND_STABLE;
+    else if (found == SEARCH_UNSETTLED)
+        use_once(miss, PINCACHE_UNCACHED_BUSY);
+    else if (cache->settings.monitor == PINCACHE_MONITOR_HOST)
+        miss->kind = KIND_HOST;
+    else if (cache->kernel)
+        miss->kind = KIND_KERNEL;
+    else
+        try_hooks(miss, PINCACHE_UNCACHED_OFF);
+}
 
-    const int error = region_pin(cache, record);
-    if (error) {
-        atomic_store_explicit(&record->state, RECORD_ONCE, memory_order_relaxed);
-        reclaim_now(cache, record);
-        return error;
+static enum pin_result watch_and_pin(struct miss *miss, const struct publication *made)
+{
+    if (!made->sources_live)
+        return PIN_TOO_WIDE;
+    if (miss->kind == KIND_KERNEL) {
+        /* The pages that a merge adds are watched already. */
+        const struct interval pages = cache_pages(miss->cache, request_bytes(miss->request));
+        const int answer = monitor_watch(pages.base, pages.bound);
+
+        if (answer != MONITOR_WATCHING) {
+            try_hooks(miss, answer);
+            return PIN_UNWATCHED;
+        }
     }
-    atomic_fetch_xor_explicit(&record->state, RECORD_PINNING | RECORD_PINNED, memory_order_relaxed);
-    *lease = lease_of_count(record);
-    return 0;
+    WEAK_POINT("before-pin");
+    miss->reached_backend = true;
+    miss->error = backend_pin(miss->cache, made->record, &miss->pin_time);
+    return !miss->error ? PIN_DONE : made->added ? PIN_TOO_WIDE : PIN_REFUSED;
 }
 
-/* Nothing unpins a pending record, so its first lease needs no check. */
-static struct pincache_lease *first_lease(struct pincache *cache, struct record *record)
+static void go_live(struct miss *miss, const struct publication *made)
 {
-    struct lease_slot *const slot = slots_find_empty(&cache->slots);
+    struct pincache *const cache = miss->cache;
 
-    if (slot) {
-        slot_fill(slot, record, false);
-        return lease_of_slot(slot);
+    WEAK_POINT("before-live");
+    const uint64_t state = record_go_live(made->record);
+    if (!(state & RECORD_PARKED)) {
+        if (state & RECORD_LIVE) {
+            hand_add(&cache->hand, made->record);
+        } else {
+            reclaim_enqueue(&cache->reclaim, made->record);
+            reclaim_announce(&cache->reclaim);
+        }
     }
-    atomic_fetch_add_explicit(&record->state, RECORD_LEASE, memory_order_relaxed);
-    return lease_of_count(record);
+    /* If the root's address has merely come round again, a redundant region is left to eviction. */
+    if (state & RECORD_LIVE && tree_root(&cache->tree) != made->alone_in)
+        merge_retire(cache, made->record);
+    if (made->added)
+        count_up(&cache->counts.merges, 1);
+    if (merge_suits(miss->kind))
+        merge_earn(cache, miss->pressure.need.bytes);
 }
 
-static void abandon(struct pincache *cache, struct record *record, struct pincache_lease *lease)
+static void abandon(struct pincache *cache, struct record *record, struct hazard *hazard)
 {
-    atomic_fetch_and_explicit(&record->state, ~(RECORD_PENDING | RECORD_PINNING), memory_order_relaxed);
-    lease_end(lease);
+    if (hazard)
+        hazard_clear(hazard);
+    else
+        quota_let_go(&cache->quota, record_charge(record));
+    backend_unwatch(record);
+    record_abandon(record);
     reclaim_now(cache, record);
 }
 
-/* Returns false if the record was invalidated while it was pending. */
-static bool go_live(struct record *record)
+/* The request's own bytes are charged. On success the region takes that charge over. */
+static enum pin_result pin_region(struct miss *miss, bool may_merge, struct pincache_lease **lease)
 {
-    uint64_t state = atomic_load_explicit(&record->state, memory_order_relaxed), next;
+    struct pincache *const cache = miss->cache;
+    struct hazard *const hazard = miss->kind == KIND_ONCE ? NULL : search_hazard(cache, miss->request);
+    const struct publication made = publish(cache, miss->request, miss->kind, may_merge, !hazard);
+    enum pin_result result = PIN_NO_MEMORY;
 
-    do {
-        next = (state & RECORD_PENDING ? state ^ RECORD_ALIVE : state) ^ (RECORD_PINNING | RECORD_PINNED);
-        /* Releases the region to slot_fill(), take_count() and region_kill(). seq_cst for merge_retire(). */
-    } while (!atomic_compare_exchange_weak_explicit(&record->state, &state, next, memory_order_seq_cst,
-                                                    memory_order_relaxed));
-    return next & RECORD_LIVE;
-}
-
-/* The flags of a cached record for @request, or RECORD_ONCE if it cannot be cached. */
-static uint64_t kind_of(const struct pincache *cache, const struct request *request)
-{
-    if (request->tag)
-        return RECORD_TAGGED;
-    if (request->flags & PINCACHE_STABLE)
-        return RECORD_STABLE;
-    if (cache->settings.monitor == PINCACHE_MONITOR_OFF)
-        return RECORD_ONCE;
-    return cache->settings.monitor == PINCACHE_MONITOR_KERNEL ? RECORD_WATCHED : 0;
-}
-
-/* What pin_cached() returns besides 0 and a negative errno. */
-enum { TOO_WIDE = 1, UNWATCHABLE };
-
-static int pin_attempt(struct pincache *cache, const struct request *request, uint64_t kind,
-                       const struct attempt *attempt)
-{
-    const struct interval asked = range_of(cache, request, kind);
-
-    if (!attempt->absorbed)
-        return TOO_WIDE;
-    /* The donors' pages are watched already. */
-    if (kind == RECORD_WATCHED && monitor_watch(asked.base, asked.bound) != MONITOR_WATCHING)
-        return UNWATCHABLE;
-    WEAK_POINT("before-pin");
-    if (attempt->added)
-        return region_try_pin(cache, attempt->record) ? TOO_WIDE : 0;
-    return region_pin(cache, attempt->record);
-}
-
-static int pin_cached(struct pincache *cache, const struct request *request, uint64_t kind, bool may_merge,
-                      struct pincache_lease **lease)
-{
-    const struct attempt attempt = publish_pending(cache, request, kind, may_merge);
-    struct record *const record = attempt.record;
-
-    if (!record) {
-        room_give_back(cache, (struct amount){.bytes = attempt.added});
-        return report_no_memory(cache);
+    if (made.record) {
+        /* Nothing unpins a record before its miss lets go of it, so the first lease needs no check. */
+        if (hazard)
+            hazard_set(hazard, made.record);
+        else
+            quota_hold(&cache->quota, record_charge(made.record), made.added != 0);
+        result = watch_and_pin(miss, &made);
+        if (result == PIN_DONE) {
+            go_live(miss, &made);
+            *lease = hazard ? lease_of_hazard(hazard) : lease_of_count(made.record);
+            return PIN_DONE;
+        }
+        abandon(cache, made.record, hazard);
     }
-    struct pincache_lease *const held = first_lease(cache, record);
-    hints_add(&cache->hints, record, &cache->tree, count_of(&cache->room.regions));
-
-    const int result = pin_attempt(cache, request, kind, &attempt);
-    if (result) {
-        abandon(cache, record, held);
-        room_give_back(cache, (struct amount){.bytes = attempt.added});
-        return result;
-    }
-    if (attempt.added) {
-        count_up(&cache->counts.merges, 1);
-        reclaim_expect(cache, attempt.added);
-    }
-    WEAK_POINT("before-live");
-    if (!go_live(record)) {
-        reclaim_enqueue(cache, record);
-        reclaim_announce(cache);
-    } else if (tree_root(&cache->tree) != attempt.alone_in) {
-        /* If the root's address has merely come round again, a redundant region is left to eviction. */
-        merge_retire(cache, record);
-    }
-    *lease = held;
-    return 0;
-}
-
-int miss(struct pincache *cache, const struct request *request, bool once, struct pincache_lease **lease)
-{
-    const uint64_t kind = once ? RECORD_ONCE : kind_of(cache, request);
-    struct amount charge;
-    int result = prepare(cache, request, &charge);
-
-    if (result)
-        return result;
-    result = UNWATCHABLE;
-    if (kind != RECORD_ONCE) {
-        const bool plain = !(kind & RECORD_KIND);
-
-        /* Or the report of this address's last mapping could kill the new region. */
-        cache_settle(cache);
-        result = pin_cached(cache, request, kind, plain, lease);
-        if (result == TOO_WIDE)
-            result = pin_cached(cache, request, kind, false, lease);
-        if (plain && !result)
-            merge_earn(cache, charge.bytes);
-    }
-    count_up(result == UNWATCHABLE ? &cache->counts.uncached : &cache->counts.misses, 1);
-    if (result == UNWATCHABLE)
-        result = pin_once(cache, request, lease);
-    if (result)
-        room_give_back(cache, charge);
+    quota_uncharge(&cache->quota, (struct amount){.bytes = made.added});
     return result;
+}
+
+/* Sets miss->error, and the shortage of miss->pressure if room is what it lacked. */
+static void attempt(struct miss *miss, struct pincache_lease **lease)
+{
+    const int64_t pin_time = miss->pin_time;
+    enum pin_result result = PIN_DONE;
+
+    miss->error = -EAGAIN;
+    if (!pressure_charge(&miss->pressure))
+        return;
+    /* Without this, the event for this address's last mapping could kill the new region. */
+    if (miss->kind != KIND_ONCE)
+        cache_settle(miss->cache);
+    do
+        result = pin_region(miss, result != PIN_TOO_WIDE, lease);
+    while (result == PIN_TOO_WIDE || result == PIN_UNWATCHED);
+    if (likely(result == PIN_DONE))
+        return;
+
+    quota_uncharge(&miss->cache->quota, miss->pressure.need);
+    if (result == PIN_REFUSED) {
+        pressure_refused(&miss->pressure, miss->error, miss->pin_time - pin_time);
+    } else {
+        miss->error = -ENOMEM;
+        warn_no_memory(&miss->cache->messages);
+    }
+}
+
+int miss_check_length(struct pincache *cache, const struct request *request)
+{
+    const struct amount need = cache_charge(cache, request_bytes(request), request_memory(request));
+    const bool too_long = request->length > cache->settings.backend.max_region_bytes;
+
+    if (likely(!too_long && need.bytes <= cache->quota.max_bytes[need.memory]))
+        return 0;
+    if (request->tentative)
+        return -ENOMEM;
+    count_up(&cache->counts.refusals, 1);
+    if (too_long)
+        warn_too_long(&cache->messages, request->length);
+    else
+        warn_over_limit(&cache->messages, need.bytes, need.memory == MEMORY_DEVICE);
+    return -ENOMEM;
+}
+
+int miss_begin(struct miss *miss, struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+{
+    enum search_result found = search(cache, request, lease);
+
+    if (unlikely(found == SEARCH_UNSETTLED))
+        for (struct wait wait = monitor_wait(); found == SEARCH_UNSETTLED && monitor_await(&wait);)
+            found = search(cache, request, lease);
+    if (found == SEARCH_FOUND)
+        return miss->error = 0;
+    if (unlikely(cache->closed))
+        return miss->error = -ESHUTDOWN;
+    if (request->tag)
+        invalidate_other_tags(cache, request);
+    if (unlikely(miss->error = miss_check_length(cache, request)))
+        return miss->error;
+
+    miss->cache = cache;
+    miss->request = request;
+    miss->reached_backend = false;
+    miss->pin_time = 0;
+    pressure_begin(&miss->pressure, cache, request);
+    choose_kind(miss, found);
+    search_as_writer = true;
+    reclaim_help(cache);
+    return miss->error = -EINPROGRESS;
+}
+
+/* The last attempt lacked room. Returns whether to make another. If not, miss->error is the result. */
+static NOINLINE bool make_room(struct miss *miss, struct pincache_lease **lease)
+{
+    struct pincache *const cache = miss->cache;
+    const struct request *const request = miss->request;
+    enum verdict verdict = pressure_relieve(&miss->pressure);
+
+    /* What leaves no room may be another thread's pin of this very buffer, which is worth waiting for. */
+    if (verdict == VERDICT_REFUSE)
+        while (search_pending(cache, request) && pressure_pause(&miss->pressure))
+            verdict = VERDICT_RETRY;
+    if (search(cache, request, lease) == SEARCH_FOUND) {
+        miss->error = 0;
+        miss->reached_backend = false;
+    } else if (verdict != VERDICT_REFUSE) {
+        return verdict == VERDICT_RETRY;
+    } else if (!request->tentative) {
+        count_up(&cache->counts.refusals, 1);
+        if (miss->pressure.shortage == SHORT_OF_QUOTA)
+            debug_no_room(&cache->messages, miss->pressure.need.bytes);
+        else
+            warn_backend_full(&cache->messages, miss->pressure.need.bytes, miss->error);
+    }
+    pressure_end(&miss->pressure);
+    return false;
+}
+
+static void count_miss(const struct miss *miss)
+{
+    struct pincache *const cache = miss->cache;
+    const bool once = miss->kind == KIND_ONCE;
+
+    count_up(once ? &cache->counts.uncached[miss->reason] : &cache->counts.misses, 1);
+    if (unlikely(once || diagnosis_wants_misses(&cache->settings.environment)))
+        diagnosis_note(cache->diagnosis, miss->request->addr, miss->request->length,
+                       once ? miss->reason : DIAGNOSIS_MISS, (uint64_t)miss->pin_time);
+}
+
+int miss_run(struct miss *miss, struct pincache_lease **lease)
+{
+    if (likely(!miss_is_waiting(miss)))
+        attempt(miss, lease);
+    while (unlikely(miss_is_waiting(miss)) && make_room(miss, lease))
+        attempt(miss, lease);
+    if (miss->reached_backend && !miss_is_waiting(miss) && !(miss->error && miss->request->tentative))
+        count_miss(miss);
+    return miss->error;
 }

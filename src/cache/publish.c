@@ -1,11 +1,28 @@
 #include "cache/publish.h"
 
-#include "cache/evict.h"
-#include "rcu/read.h"
+#include "cache/backend.h"
+#include "cache/cache.h"
+#include "cache/merge.h"
 #include "tree/walk.h"
 
-/* How many dead records one miss takes out of the tree, so that searches at a busy address do not wade through them. */
-enum { SWEEP = 4 };
+enum {
+    /* One miss takes this many dead records out of the tree, so that searches at a busy address do not wade in them. */
+    SWEEP = 4,
+    /* It looks at no more neighbours than this from each end, as thousands of windows may overlap it. */
+    NEIGHBOURS = 32,
+    /* A cache with this many regions that has never evicted may never do so. */
+    ROOMY = 4096,
+};
+
+/* The record that is to be made. */
+struct plan {
+    const struct request *request;
+    enum kind kind;
+    unsigned access;
+    struct interval range, hull;
+    uint64_t flags;
+    bool counted;
+};
 
 static unsigned rights_of(unsigned flags)
 {
@@ -14,125 +31,172 @@ static unsigned rights_of(unsigned flags)
     return (flags & RIGHTS) | (written ? PINCACHE_LOCAL_WRITE : 0);
 }
 
-/* Inside a read section. */
-static struct record *new_record(struct pincache *cache, const struct request *request, struct interval range,
-                                 uint64_t flags)
+static uint64_t first_flags(const struct pincache *cache, const struct plan *plan)
 {
-    struct record *const record = slab_alloc(&cache->tree.arena.items);
+    /* The fast path has no fence, compares no tag, tells no sanitizer, and would take NULL for a valid address. */
+    const bool slow = cache->hazards.fenced || plan->kind == KIND_TAGGED || cache->counted_only || !plan->range.base;
+    /* In a roomy cache, the locked writes of first hits would halve the speed of a pass over all its regions. */
+    const bool roomy = count_of(&cache->quota.charged.regions) > ROOMY && !count_of(&cache->counts.evictions);
+
+    return plan->flags | (slow ? RECORD_SLOW_PATH : 0) | (roomy && plan->kind != KIND_ONCE ? RECORD_USED : 0);
+}
+
+/* Inside an SRCU section. */
+static struct record *new_record(struct pincache *cache, const struct plan *plan)
+{
+    const struct request *const request = plan->request;
+    struct record *const record = slab_alloc(&cache->records);
 
     if (!record)
         return NULL;
+    record->cache = cache;
+    record->unused_head = (uint16_t)(plan->hull.base - plan->range.base);
+    record->unused_tail = (uint16_t)(plan->range.bound - plan->hull.bound);
+    record->kind = plan->kind & 7;
+    record->device = request_memory(request) == MEMORY_DEVICE;
+    record->eager = plan->kind == KIND_ONCE &&
+                    (request->flags & PINCACHE_UNCACHED || cache->settings.reclaim == PINCACHE_RECLAIM_THREAD);
+    record->stuck = false;
     record->region = (struct pincache_region){
-        .addr = (void *)range.base,
-        .length = range.bound - range.base + 1,
-        .access = rights_of(request->flags),
+        .addr = (void *)plan->range.base,
+        .length = plan->range.bound - plan->range.base + 1,
+        .access = plan->access,
         .tag = request->tag,
         .arg = request->arg,
     };
-    if (cache->slots.fenced || !range.base)
-        flags |= RECORD_ODD;
-    /* Pairs with state_of() in census.c. */
-    atomic_store_explicit(&record->state, flags | RECORD_PINNING | record->region.access, memory_order_release);
+    record_init(record, first_flags(cache, plan), plan->counted);
+    backend_watch(record);
     return record;
 }
 
-struct record *publish_once(struct pincache *cache, const struct request *request, bool eager)
-{
-    const uint64_t flags = RECORD_ONCE | RECORD_LEASE | (eager ? RECORD_EAGER : 0);
-
-    const struct srcu_reader guest = srcu_read_lock();
-    struct record *const record = new_record(cache, request, range_of(cache, request, flags), flags);
-    srcu_read_unlock(guest);
-    if (record)
-        atomic_store_explicit(&record->link.next, cache, memory_order_relaxed);
-    return record;
-}
-
-/* What lies around a request, in one version of the tree. */
-struct survey {
-    struct donors donors;
+/* What lies around a record that is to be made, in one snapshot. */
+struct neighbours {
+    struct merge_sources sources;
     struct interval dead[SWEEP];
-    size_t count;
-    bool others; /* whether any that overlap would be left */
+    size_t dead_count;
+    bool any_overlap;        /* whether any that overlap it would be left */
+    void *swept[NODE_SLOTS]; /* dead records from elsewhere that leave the tree with those */
+    int swept_count;
 };
 
-static void survey(struct survey *met, const struct node *root, struct interval range, unsigned access)
+static bool is_dead(const void *record)
+{
+    return !(record_state(record) & RECORD_ALIVE);
+}
+
+/* Look at the first few records that overlap [first, last]. Returns whether those were all. */
+static bool meet(struct neighbours *met, const struct node *root, const struct plan *plan, uintptr_t first,
+                 uintptr_t last)
 {
     struct walk walk;
 
-    met->donors = (struct donors){0};
-    met->count = 0;
-    met->others = false;
-    walk_overlapping(&walk, root, range.base - (range.base != 0), range.bound + 1);
-    while (walk_next(&walk)) {
-        struct record *const other = walk.at.value;
-        const bool alive = atomic_load_explicit(&other->state, memory_order_relaxed) & RECORD_ALIVE;
-
-        if (alive)
-            merge_consider(&met->donors, range, access, other);
-        if (!alive && met->count < SWEEP)
-            met->dead[met->count++] = walk.at;
-        else
-            met->others |= walk.at.base <= range.bound && walk.at.bound >= range.base;
-    }
-}
-
-static bool draft_record(struct draft *draft, struct record *record, struct survey *met)
-{
-    if (draft_insert(draft, record_interval(record)))
-        return false;
-    for (size_t i = 0; i < met->count; i++) {
-        if (!draft_has_room(draft)) {
-            met->count = i;
-            met->others = true;
-        } else if (draft_delete(draft, met->dead[i])) {
+    walk_overlapping(&walk, root, first, last);
+    for (unsigned count = 0; walk_next(&walk); count++) {
+        if (count == NEIGHBOURS)
             return false;
-        }
+        const bool alive = !is_dead(walk.at.value);
+        if (alive)
+            merge_consider(&met->sources, plan->range, plan->kind, plan->access, walk.at.value);
+        if (!alive && met->dead_count < SWEEP)
+            met->dead[met->dead_count++] = walk.at;
+        else
+            met->any_overlap |= walk.at.base <= plan->range.bound && walk.at.bound >= plan->range.base;
     }
     return true;
 }
 
+static void find_neighbours(struct neighbours *met, const struct node *root, const struct plan *plan)
+{
+    const uintptr_t above = plan->range.bound + 1;
+
+    met->sources = (struct merge_sources){0};
+    met->dead_count = 0;
+    met->any_overlap = false;
+    if (unlikely(!meet(met, root, plan, plan->range.base - (plan->range.base != 0), above))) {
+        met->any_overlap = true;
+        meet(met, root, plan, above, above);
+    }
+}
+
+/* Returns false if memory ran out. */
+static bool draft_record(struct draft *draft, struct record *record, struct neighbours *met)
+{
+    for (size_t i = 0; i < met->dead_count; i++) {
+        if (!draft_has_room_for(draft, 2)) {
+            met->dead_count = i;
+            met->any_overlap = true;
+        } else if (draft_delete(draft, met->dead[i]) == -ENOMEM) {
+            return false;
+        }
+    }
+    met->swept_count = draft_sweep(draft, is_dead, met->swept);
+    return met->swept_count >= 0 && !draft_insert(draft, record_interval(record));
+}
+
 /* Put @record in the tree, in place of the dead that were @met. Returns false if memory ran out. */
-static bool commit_record(struct draft *draft, struct record *record, struct survey *met)
+static bool commit_record(struct draft *draft, struct record *record, const struct plan *plan, struct neighbours *met)
 {
     while (draft_record(draft, record, met)) {
         if (draft_commit(draft)) {
-            /* Pairs with unlink_some() in reclaim.c. The draft's read section keeps them from being reused. */
-            for (size_t i = 0; i < met->count; i++)
-                atomic_fetch_and_explicit(&((struct record *)met->dead[i].value)->state, ~RECORD_IN_TREE,
-                                          memory_order_release);
+            /* The draft's read section keeps them from being reused. */
+            for (size_t i = 0; i < met->dead_count; i++)
+                record_left_tree(met->dead[i].value);
+            for (int i = 0; i < met->swept_count; i++)
+                record_left_tree(met->swept[i]);
             return true;
         }
         draft_restart(draft);
-        survey(met, draft->base, record_interval(record), record->region.access);
+        find_neighbours(met, draft->base, plan);
     }
-    atomic_store_explicit(&record->state, 0, memory_order_relaxed);
-    draft_defer_item(draft, &record->link);
+    backend_unwatch(record);
+    record_abandon(record);
+    draft_defer(draft, &record->cache->records, &record->slab);
     return false;
 }
 
-struct attempt publish_pending(struct pincache *cache, const struct request *request, uint64_t kind, bool may_merge)
+static struct publication publish_in_tree(struct pincache *cache, struct plan *plan, bool may_merge)
 {
-    const struct interval asked = range_of(cache, request, kind);
-    struct interval range = asked;
-    struct attempt attempt = {0};
-    struct survey met;
+    struct publication made = {0};
+    struct neighbours met;
     struct draft draft;
 
     draft_open(&draft, &cache->tree);
     draft_restart(&draft);
-    survey(&met, draft.base, asked, rights_of(request->flags));
+    find_neighbours(&met, draft.base, plan);
+    const struct merge_sources sources = met.sources;
+    if (may_merge && (sources.below || sources.above))
+        made.added = merge_widen(cache, &sources, &plan->range, &plan->hull);
+    plan->flags = made.added ? RECORD_MERGED : 0;
 
-    const struct donors donors = met.donors;
-    const bool wide = may_merge && (donors.below || donors.above) && merge_widen(cache, &donors, &range);
-    const uint64_t flags = kind | RECORD_PENDING | RECORD_IN_TREE | evict_reprieves(cache) | (wide ? RECORD_MERGED : 0);
-    struct record *const record = new_record(cache, request, range, flags);
-    attempt.added = (range.bound - range.base) - (asked.bound - asked.base);
-    if (record && commit_record(&draft, record, &met)) {
-        attempt.record = record;
-        attempt.absorbed = !wide || merge_absorb(&donors);
-        attempt.alone_in = wide || met.others ? NULL : draft.root;
+    struct record *const record = new_record(cache, plan);
+    if (record && commit_record(&draft, record, plan, &met)) {
+        made.record = record;
+        made.sources_live = !made.added || merge_absorb(&sources);
+        made.alone_in = made.added || met.any_overlap ? NULL : draft.root;
     }
     draft_close(&draft);
-    return attempt;
+    if (made.record)
+        hints_add(&cache->hints, record, &cache->tree, count_of(&cache->quota.charged.regions));
+    return made;
+}
+
+struct publication publish(struct pincache *cache, const struct request *request, enum kind kind, bool may_merge,
+                           bool counted)
+{
+    const struct interval bytes = request_bytes(request);
+    struct plan plan = {
+        .request = request,
+        .kind = kind,
+        .access = rights_of(request->flags | cache->settings.access),
+        .range = kind == KIND_ONCE || kind == KIND_TAGGED ? bytes : cache_pages(cache, bytes),
+        .hull = bytes,
+        .counted = counted,
+    };
+
+    if (kind != KIND_ONCE)
+        return publish_in_tree(cache, &plan, may_merge);
+    const struct srcu_reader reader = srcu_read_lock();
+    struct record *const record = new_record(cache, &plan);
+    srcu_read_unlock(reader);
+    return (struct publication){.record = record, .sources_live = true};
 }

@@ -1,9 +1,18 @@
 /*
  * Reclaim: unpinning dead regions once nobody leases them.
  *
- * A dead record is in exactly one place: the inbox, the ready queue, the waiting queue, or the hands of a thread that
- * is inside the `unpinning` gate. It leaves the inbox through slots_barrier(), so every later scan is conclusive.
- * Release tells nobody, so records that were leased, or failed to unpin, wait for the next pass or the timer.
+ *     reclaim_kill ──► inbox ── barrier, scan ──► ready ──► unpin ──► out of the tree ──► grace period ──► free
+ *          │             ▲        │   ▲    │                  │
+ *          ▼             │        │   │    ▼                  │ it fails
+ *        parked ─────────┘        │   waiting ◄───────────────┘
+ *          ▲     last release     │   (a hazard pointer has it, and clearing one tells nobody, so a timer tries again)
+ *          └──────────────────────┘
+ *            it has counted leases
+ *
+ * - A dead record is in exactly one of those places, or with a thread that is inside `unpinning`.
+ * - Only the lock lets a record out of the inbox, so one that is seen live under the lock is not reused before the
+ * unlock.
+ * - The lock is never held across a callback, and neither a hit nor an invalidation takes it.
  */
 #ifndef CACHE_RECLAIM_H
 #define CACHE_RECLAIM_H
@@ -12,51 +21,93 @@
 
 #include "cache/record.h"
 #include "cache/waker.h"
+#include "rcu/hazard.h"
 #include "rcu/two_phase.h"
 
-struct queue {
-    struct record *first, *last;
-    size_t length;
-};
-
 struct reclaim {
-    _Alignas(CACHE_LINE) _Atomic(struct record *) inbox;
-    _Atomic unsigned arrivals; /* since the inbox was last emptied; roughly */
-    _Atomic bool helped;       /* a miss has made a pass since the thread last looked */
+    _Alignas(CACHE_LINE) struct inbox inbox;
+    _Atomic uint64_t backlog; /* roughly what has entered the inbox since it was emptied; see reclaim_help() */
+    _Atomic bool helped;      /* a miss has made a pass since the cache's thread last looked */
     struct waker waker;
-    struct two_phase unpinning;
-    struct two_phase visitors; /* siblings that are evicting from this cache */
-    pthread_mutex_t lock;      /* guards the queues and the timer; never held across a callback, nor taken by a hit */
+    struct two_phase unpinning; /* the threads that may unpin, or that close must wait for on other grounds */
+    pthread_mutex_t lock;       /* over the two queues, the waker's timer, the cache's scan, and the CLOCK hand */
     struct queue ready, waiting;
-    _Atomic bool queued;   /* whether either queue had records at the end of the last pass */
-    _Atomic bool stopping; /* the cache is closing, and will unpin what is left itself */
-    pthread_t thread;
+    bool polling;           /* see reclaim_keep_polling() */
+    _Atomic uint64_t stuck; /* records whose last unpin failed */
+    _Atomic bool queued;    /* whether either queue may have records */
+    _Atomic bool stopping;  /* the cache is closing, and will unpin what is left itself */
 };
 
-/* Opens the descriptors and, under PINCACHE_RECLAIM_THREAD, starts the thread. Returns 0 or a negative errno. */
-int reclaim_start(struct pincache *cache);
+/* The next three are safe inside malloc. */
 
-/* End all reclaim, waiting for unpins under way. The descriptors stay open, as callbacks may still invalidate. */
-void reclaim_stop(struct pincache *cache);
+/*
+ * Kill @record if it has one of the flags in @when, and return whether this call did. The caller is in a read section,
+ * or has a lease or the lock. It goes on to reclaim_announce() or reclaim_pass().
+ */
+bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, enum cause cause);
 
-/* Take charge of a dead record. Safe inside malloc. Follow it with reclaim_announce(), or with a pass. */
-void reclaim_enqueue(struct pincache *cache, struct record *record);
-void reclaim_announce(struct pincache *cache);
+/* Hand over a dead record, as its keeper. */
+void reclaim_enqueue(struct reclaim *reclaim, struct record *record);
 
-/* Free a record that is not leased or queued. If it is pinned, be inside the `unpinning` gate. Queues it on failure. */
-void reclaim_now(struct pincache *cache, struct record *record);
+static inline void reclaim_announce(struct reclaim *reclaim)
+{
+    waker_announce(&reclaim->waker);
+}
 
-/* Regions of about @bytes are about to die. Large ones bring reclaim_help() on sooner than their number would. */
-void reclaim_expect(struct pincache *cache, uint64_t bytes);
+/* Enter `unpinning`, unless the cache is closing. */
+bool reclaim_enter(struct reclaim *reclaim, unsigned *ticket);
 
-/* A miss calls this first: if many records have died since the last pass, it makes one, which bounds the backlog. */
+static inline void reclaim_leave(struct reclaim *reclaim, unsigned ticket)
+{
+    two_phase_leave(&reclaim->unpinning, ticket);
+}
+
+static inline bool reclaim_is_stopping(const struct reclaim *reclaim)
+{
+    /* Pairs with reclaim_stop(): it waits for a thread that has entered `unpinning`, or that thread sees this. */
+    return atomic_load_explicit(&reclaim->stopping, memory_order_seq_cst);
+}
+
+/* End all reclaim, and wait for the unpins under way. */
+void reclaim_stop(struct reclaim *reclaim);
+
+/* Take the lock and scan the hazard pointers. With no barrier, a hit may be missing that no call has told us of. */
+const struct hazard_set *reclaim_lock(struct pincache *cache);
+
+static inline void reclaim_unlock(struct reclaim *reclaim)
+{
+    pthread_mutex_unlock(&reclaim->lock);
+}
+
+/* Park @record if it has counted leases. Returns whether this call did. Under the lock. */
+bool reclaim_park(struct pincache *cache, struct record *record);
+
+/* Whether any dead record may be in the inbox or in a queue. */
+static inline bool reclaim_has_work(const struct reclaim *reclaim)
+{
+    return !inbox_is_empty(&reclaim->inbox) || atomic_load_explicit(&reclaim->queued, memory_order_seq_cst);
+}
+
+/* Whether the timer is to run even with no dead record waiting, as a request waits for room; from its start if @anew.
+ */
+void reclaim_keep_polling(struct reclaim *reclaim, bool polling, bool anew);
+
+/* Sort the dead into their queues, and unpin none. */
+void reclaim_sort(struct pincache *cache);
+
+/* Sort the dead, and try once to unpin each that has no lease, until @budget are unpinned. Returns how many were. */
+unsigned reclaim_pass(struct pincache *cache, unsigned budget);
+
+/* A miss calls this first. If many regions or bytes have died since the last pass, it makes one, which bounds them. */
 void reclaim_help(struct pincache *cache);
 
-/* Enter one of the gates, unless the cache is closing. */
-bool reclaim_enter(struct pincache *cache, struct two_phase *gate, unsigned *ticket);
-
-/* Whether any dead record may be waiting; and unpin all that are idle, returning how many. */
-bool reclaim_has_work(const struct pincache *cache);
-unsigned reclaim_pass(struct pincache *cache);
+/*
+ * The keeper of a dead record unpins and frees it at once; inside `unpinning`, unless it was never pinned. For the
+ * first call it can have no lease, and the second finds that out. If they fail, the record goes to the inbox.
+ *
+ * Return: 0, or the error of unpin. The second call keeps -EBUSY for a record that has a lease.
+ */
+int reclaim_now(struct pincache *cache, struct record *record);
+int reclaim_unless_leased(struct pincache *cache, struct record *record);
 
 #endif

@@ -1,89 +1,123 @@
 /*
- * A record is the cache's side of a region: one cache line, reused but never unmapped while the cache is open.
+ * A record is the cache's side of a region. Every change of its state is a function of this file.
  *
- *     cached:   PENDING|PINNING -> LIVE|PINNED -> PINNED (dead) -> unpinned, and no longer IN_TREE -> free
- *     one use:  ONCE|PINNING -> ONCE|PINNED -> free
+ *              record_init          record_go_live           record_kill            record_uncharge
+ *     free ────────────► PENDING ──────────────────► LIVE ─────────────► dead ──────────────────────► unpinned ─► free
+ *       │                   │ record_kill, and the pin succeeds           ▲                              ▲
+ *       │                   ├─────────────────────────────────────────────┤                              │
+ *       │                   │ record_abandon: the pin fails               │                              │
+ *       │                   └─────────────────────────────────────────────┼──────────────────────────────┘
+ *       └───────────────────── record_init, for one use ──────────────────┘
  *
- * - Anyone with a record's address may read its state. The rest may be read under a lease, or in a read section in
- *   which the record was found in the tree.
- * - Whoever clears LIVE queues the record for reclaim. If PENDING is cleared, the thread that is pinning queues it.
- * - A record is reused only after it has left the tree and a grace period has passed.
+ * - A record is CHARGED against the limits from record_init() until it is unpinned. Only a LIVE one gives new leases.
+ * - A lease is a hazard pointer to the record, or one of the leases that its state counts.
+ * - A record with counted leases may be PARKED: neither eviction nor reclaim looks at it, and the release of its last
+ *   counted lease hands it back to them. So leases cost those two nothing, however many there are.
+ * - A dead record has one keeper, who takes it to reclaim: the last releaser if it is parked; else the thread that is
+ *   pinning it if it died pending; else its killer.
+ * - Records are type-stable, and one is reused only after it has left the tree and a grace period has passed. Anyone
+ *   with its address may read its state. The rest may be read under a lease, or in a read section in which the record
+ *   was found in the tree or seen to be CHARGED.
  */
 #ifndef CACHE_RECORD_H
 #define CACHE_RECORD_H
 
 #include <pincache/pincache.h>
 
+#include "base/queue.h"
+#include "limit/quota.h"
 #include "tree/node.h"
 
 #define RIGHTS \
     ((unsigned)(PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC))
 
-/* The state word holds the region's RIGHTS, these flags, and above them the number of counted leases. */
-#define RECORD_LIVE (UINT64_C(1) << 4)
-#define RECORD_PENDING (UINT64_C(1) << 5)
-#define RECORD_PINNED (UINT64_C(1) << 6)
-#define RECORD_IN_TREE (UINT64_C(1) << 7)
-#define RECORD_WATCHED (UINT64_C(1) << 8) /* plain memory under the kernel monitor */
-#define RECORD_STABLE (UINT64_C(1) << 9)
-#define RECORD_TAGGED (UINT64_C(1) << 10)
-#define RECORD_ONCE (UINT64_C(1) << 11)       /* pinned for one use */
-#define RECORD_EAGER (UINT64_C(1) << 12)      /* its last release unpins it, instead of queueing it */
-#define RECORD_REFERENCED (UINT64_C(1) << 13) /* hit since the eviction hand last passed */
-#define RECORD_FRESH (UINT64_C(1) << 14)      /* the hand has not passed yet */
-#define RECORD_STUCK (UINT64_C(1) << 15)      /* an unpin has failed */
-/* Bits 16 and 17 stay clear, for state_has() in hit.c. */
-#define RECORD_MERGED (UINT64_C(1) << 18)   /* wider than the request that made it */
-#define RECORD_ABSORBED (UINT64_C(1) << 19) /* a merged region relies on it: see merge.h */
-#define RECORD_COUNTED (UINT64_C(1) << 20)  /* this and the next are the marks of census.c */
-#define RECORD_SLOTTED (UINT64_C(1) << 21)
-#define RECORD_ODD (UINT64_C(1) << 22)     /* not for the fast path: a hit needs a fence, or it covers NULL */
-#define RECORD_PINNING (UINT64_C(1) << 23) /* its miss is under way, even if it has been killed */
+/* The state word holds the region's RIGHTS, these flags, the cause of its death, and its counted leases. */
+#define RECORD_PENDING (UINT64_C(1) << 4)
+#define RECORD_LIVE (UINT64_C(1) << 5)
+#define RECORD_CHARGED (UINT64_C(1) << 6)
+#define RECORD_PARKED (UINT64_C(1) << 7)
+#define RECORD_IN_TREE (UINT64_C(1) << 8)
+/* What a hit must do. */
+#define RECORD_WATCHED (UINT64_C(1) << 9)    /* ask the kernel monitor whether an event is pending */
+#define RECORD_SLOW_PATH (UINT64_C(1) << 10) /* leave the record to search.c */
+/* What hits have done. */
+#define RECORD_EVER_HIT (UINT64_C(1) << 11)   /* set before any hit relies on a hazard pointer, and never cleared */
+#define RECORD_REFERENCED (UINT64_C(1) << 12) /* hit since the CLOCK hand last passed; implies EVER_HIT */
+#define RECORD_RECENT (UINT64_C(1) << 13)     /* used since the last sweep for old regions */
+/* See merge.h. */
+#define RECORD_MERGED (UINT64_C(1) << 14)   /* wider than the request that made it */
+#define RECORD_ABSORBED (UINT64_C(1) << 15) /* a merged region relies on it */
+/* The bits of a request's other flags stay clear, for record_state_has(). */
+#define RECORD_CAUSE (UINT64_C(1) << 20)
 #define RECORD_LEASE (UINT64_C(1) << 24)
 
-#define RECORD_ALIVE (RECORD_LIVE | RECORD_PENDING)
-#define RECORD_KIND (RECORD_STABLE | RECORD_TAGGED)
+#define RECORD_ALIVE (RECORD_PENDING | RECORD_LIVE)
+#define RECORD_USED (RECORD_EVER_HIT | RECORD_REFERENCED | RECORD_RECENT)
 
-struct record {
-    /* The next record in a reclaim queue. While a ONCE record is leased, its cache. */
-    struct slab_link link;
-    _Atomic uint64_t state;
-    union {
-        struct pincache_region region;
-        struct {
-            char read_through_the_tree[offsetof(struct pincache_region, arg)];
-            struct slab_tail tail;
-        };
-    };
+/* Who tells the cache when a region's memory goes. Regions of different kinds never merge. */
+enum kind {
+    KIND_HOST,   /* the host, under PINCACHE_MONITOR_HOST */
+    KIND_KERNEL, /* the kernel monitor */
+    KIND_HOOKS,  /* the hooks, and the kernel monitor for the pages that it happens to watch */
+    KIND_STABLE, /* the caller */
+    KIND_TAGGED, /* the next request there with another tag */
+    KIND_ONCE,   /* nobody, so it serves one use: it is born dead, and is never in the tree */
 };
 
-_Static_assert(sizeof(struct record) == CACHE_LINE, "a hit reads one line of its record");
+enum cause {
+    CAUSE_ONE_USE,
+    CAUSE_INVALIDATED,
+    CAUSE_PAGES_LOST,
+    CAUSE_BLOCK_FREED,
+    CAUSE_RETAGGED,
+    CAUSE_REDUNDANT,
+    CAUSE_EVICTED,
+    CAUSE_EXPIRED,
+    CAUSE_REVOKED,
+    CAUSE_CLOSED,
+};
 
-static inline uint64_t record_leases(uint64_t state)
-{
-    return state / RECORD_LEASE;
-}
+struct record {
+    union {
+        struct slab_link slab;
+        struct link reclaim; /* in the queues of reclaim.h, once it is dead */
+    };
+    struct link hand; /* in the queue of limit/hand.h, which it may stay in through death and reuse */
+    struct pincache *cache;
+    uint16_t unused_head, unused_tail; /* the bytes at each end of the region that it was not made for */
+    unsigned char kind : 3;            /* an enum kind */
+    bool device : 1;
+    bool eager : 1;            /* its last release unpins it, instead of queueing it */
+    _Atomic bool in_hand;      /* whether `hand` is in use */
+    bool stuck;                /* an unpin has failed; only its keeper looks */
+    unsigned char idle_sweeps; /* only limit/expire.c looks */
 
-static inline uint64_t record_add_lease(uint64_t state)
-{
-    return (record_leases(state) ? state : state & ~RECORD_COUNTED) + RECORD_LEASE;
-}
+    /* A hit reads these 32 bytes, up to the region's length, and no more. */
+    _Alignas(32) _Atomic uint64_t state;
+    union {
+        uint64_t key;
+        struct slab_tail tail;
+    };
+    struct pincache_region region;
+};
 
-static inline struct record *record_next(const struct record *record)
-{
-    return atomic_load_explicit(&record->link.next, memory_order_relaxed);
-}
+_Static_assert(sizeof(struct record) == 96, "what a hit reads lies in one cache line");
 
-static inline void record_set_next(struct record *record, struct record *next)
-{
-    atomic_store_explicit(&record->link.next, next, memory_order_relaxed);
-}
+/* What a record covers. */
 
 static inline struct interval record_interval(struct record *record)
 {
     const uintptr_t base = (uintptr_t)record->region.addr;
 
     return (struct interval){base, base + record->region.length - 1, record};
+}
+
+/* The bytes that it was made for: those of its request, and of a merged region the hull of its sources' too. */
+static inline struct interval record_hull(struct record *record)
+{
+    const struct interval pages = record_interval(record);
+
+    return (struct interval){pages.base + record->unused_head, pages.bound - record->unused_tail, record};
 }
 
 /* False for a length of 0 and for a range that wraps. */
@@ -93,6 +127,206 @@ static inline bool record_covers(const struct record *record, uintptr_t addr, si
 
     return !__builtin_sub_overflow(record->region.length, addr - (uintptr_t)record->region.addr, &rest) &&
            length - 1 < rest;
+}
+
+static inline enum memory record_memory(const struct record *record)
+{
+    return record->device ? MEMORY_DEVICE : MEMORY_HOST;
+}
+
+/* Reading the state. */
+
+static inline uint64_t record_state(const struct record *record)
+{
+    /* Pairs with record_init() and record_go_live(), which publish the region, and with each end of a counted lease. */
+    return atomic_load_explicit(&record->state, memory_order_acquire);
+}
+
+/* The same, for a thread that has just written something which the other side reads after changing the state. */
+static inline uint64_t record_state_in_order(const struct record *record)
+{
+    return atomic_load_explicit(&record->state, memory_order_seq_cst);
+}
+
+static inline uint64_t record_leases(uint64_t state)
+{
+    return state / RECORD_LEASE;
+}
+
+static inline enum cause record_cause(uint64_t state)
+{
+    return (enum cause)(state % RECORD_LEASE / RECORD_CAUSE);
+}
+
+/* Whether @state has the rights in a request's @flags, and of the bits in @examined just those in @wanted. */
+static ALWAYS_INLINE bool record_state_has(uint64_t state, unsigned flags, uint64_t examined, uint64_t wanted)
+{
+    /* After the flip, a bit is set if it stands in the way. */
+    return !((unsigned)(state ^ (RIGHTS | wanted)) & (flags | (unsigned)examined));
+}
+
+/*
+ * The changes. Each that may race with another is one seq_cst read-modify-write, which on x86-64 and arm64 costs no
+ * more than a weaker one. A comment names the partner wherever more than atomicity matters.
+ */
+
+static inline uint64_t record_set(struct record *record, uint64_t flags)
+{
+    return atomic_fetch_or_explicit(&record->state, flags, memory_order_seq_cst) | flags;
+}
+
+static inline void record_clear(struct record *record, uint64_t flags)
+{
+    atomic_fetch_and_explicit(&record->state, ~flags, memory_order_seq_cst);
+}
+
+/* On failure *@state is the present state. */
+static inline bool record_change(struct record *record, uint64_t *state, uint64_t next)
+{
+    return atomic_compare_exchange_weak_explicit(&record->state, state, next, memory_order_seq_cst,
+                                                 memory_order_acquire);
+}
+
+/* Begin a life, once the other members are set. If @counted, the first lease is counted, and the record is parked. */
+static inline void record_init(struct record *record, uint64_t flags, bool counted)
+{
+    flags |= record->region.access | RECORD_CHARGED | RECORD_RECENT;
+    flags |= record->kind == KIND_ONCE ? 0 : RECORD_PENDING | RECORD_IN_TREE;
+    flags |= record->kind == KIND_KERNEL ? RECORD_WATCHED : 0;
+    flags |= counted ? RECORD_LEASE | RECORD_PARKED : 0;
+    /* Pairs with record_state(). */
+    atomic_store_explicit(&record->state, flags, memory_order_release);
+}
+
+/* The pin has succeeded. Returns the new state, which is dead if the record was killed meanwhile. */
+static inline uint64_t record_go_live(struct record *record)
+{
+    uint64_t state = record_state(record);
+
+    /* Publishes the handle to record_state(). Pairs with record_state_in_order() in merge_retire() and in the hand. */
+    while (state & RECORD_PENDING)
+        if (record_change(record, &state, state ^ RECORD_ALIVE))
+            return state ^ RECORD_ALIVE;
+    return state;
+}
+
+/* The pin has failed, or was never tried. The first lease goes with it, if that is counted. */
+static inline void record_abandon(struct record *record)
+{
+    record_clear(record, ~(RECORD_IN_TREE | RECORD_ABSORBED));
+}
+
+/*
+ * Kill the record if it has one of the flags in @when, and park it if it was live with counted leases. Returns its
+ * state before, or 0 if it had none of them.
+ */
+static inline uint64_t record_kill(struct record *record, uint64_t when, enum cause cause)
+{
+    for (uint64_t state = record_state(record); state & when;) {
+        const uint64_t parked = record_leases(state) ? RECORD_PARKED : 0;
+
+        /* Pairs with record_note_first_hit(): the killer sees EVER_HIT, or that hit sees the record dead. */
+        if (record_change(record, &state, (state & ~RECORD_ALIVE) | parked | cause * RECORD_CAUSE))
+            return state;
+    }
+    return 0;
+}
+
+/* The record is unpinned, or its cache gives up on that. */
+static inline void record_uncharge(struct record *record)
+{
+    record_clear(record, RECORD_CHARGED);
+}
+
+/* A miss has taken this dead record out of the tree, so that reclaim need not. */
+static inline void record_left_tree(struct record *record)
+{
+    record_clear(record, RECORD_IN_TREE);
+}
+
+/* Take a counted lease if the record is live. Returns the state then, or 0. No kill can pass the count unseen. */
+static ALWAYS_INLINE uint64_t record_try_lease(struct record *record)
+{
+    for (uint64_t state = record_state(record); likely(state & RECORD_LIVE);)
+        if (likely(record_change(record, &state, state + RECORD_LEASE)))
+            return state;
+    return 0;
+}
+
+/* Take a counted lease under another lease. */
+static inline void record_add_lease(struct record *record)
+{
+    atomic_fetch_add_explicit(&record->state, RECORD_LEASE, memory_order_seq_cst);
+}
+
+/* End a counted lease, unless it is the last of a parked record. Returns whether it did. */
+static ALWAYS_INLINE bool record_try_release(struct record *record)
+{
+    for (uint64_t state = record_state(record); likely(!(state & RECORD_PARKED) || record_leases(state) > 1);)
+        if (likely(record_change(record, &state, state - RECORD_LEASE)))
+            return true;
+    return false;
+}
+
+/* End a counted lease on a parked record. Returns the new state, which is no longer parked if that was the last. */
+static inline uint64_t record_release_parked(struct record *record)
+{
+    for (uint64_t state = record_state(record);;) {
+        const uint64_t next = (state - RECORD_LEASE) & ~(record_leases(state) == 1 ? RECORD_PARKED : 0);
+
+        /* Pairs with record_state_in_order() in the hand. */
+        if (record_change(record, &state, next))
+            return next;
+    }
+}
+
+/* Park the record if it has counted leases and is not parked yet. Returns whether this call did. */
+static inline bool record_park(struct record *record)
+{
+    for (uint64_t state = record_state(record); record_leases(state) && !(state & RECORD_PARKED);)
+        if (record_change(record, &state, state | RECORD_PARKED))
+            return true;
+    return false;
+}
+
+/* Reclaim skips its barrier for records that were never hit, so a first hit must say so. Returns the new state. */
+static inline uint64_t record_note_first_hit(struct record *record)
+{
+    return record_set(record, RECORD_EVER_HIT | RECORD_REFERENCED);
+}
+
+/* A hit has found that the hand or the sweep has passed since the last. */
+static inline void record_note_hit(struct record *record)
+{
+    record_set(record, RECORD_USED);
+}
+
+static inline void record_use_second_chance(struct record *record)
+{
+    record_clear(record, RECORD_REFERENCED);
+}
+
+/* A sweep for old regions finds the record leased, which counts as a use; or it begins to watch for the next use. */
+static inline void record_note_in_use(struct record *record)
+{
+    record_set(record, RECORD_RECENT);
+}
+
+static inline void record_begin_idling(struct record *record)
+{
+    record_clear(record, RECORD_RECENT);
+}
+
+/* Mark a merge's source, and return whether it is still live. Pairs with record_state_in_order() in kill_range(). */
+static inline bool record_absorb(struct record *record)
+{
+    return record_set(record, RECORD_ABSORBED) & RECORD_LIVE;
+}
+
+/* Nobody is to wait for this region's leases again on the grounds that merging made it too long. */
+static inline void record_forget_merge(struct record *record)
+{
+    record_clear(record, RECORD_MERGED);
 }
 
 #endif

@@ -1,4 +1,9 @@
-/* One pollable descriptor that is readable when work has been announced or a retry is due. */
+/*
+ * How a cache wakes whoever reclaims for it: its own thread, through a futex, or the program, through a descriptor.
+ *
+ * The descriptor is made when the program first asks for it. The monitor's thread cannot reach it, so it wakes the
+ * cache's thread, which passes the news on.
+ */
 #ifndef CACHE_WAKER_H
 #define CACHE_WAKER_H
 
@@ -6,29 +11,42 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Starts as zeros, but for `thread_reclaims`. */
 struct waker {
-    int fd; /* an epoll set of the other two */
+    bool thread_reclaims;
+    _Atomic uint32_t bell; /* the futex */
+    _Atomic int64_t due;   /* when the retry timer runs out, or 0 */
+    int64_t delay;         /* the timer's last period */
+    _Atomic bool has_fd;
+    _Atomic bool signalled; /* `event` is readable, or is about to be */
+    int fd;                 /* an epoll set of the other two */
     int event, timer;
-    _Atomic bool announced; /* the event is readable, or is about to be */
-    int64_t due, delay;     /* of the timer, or 0; the caller of waker_retry() guards them */
 };
+
+/* Call it after queueing dead records. Safe inside malloc; keeps errno. */
+void waker_announce(struct waker *waker);
 
 enum retry {
     RETRY_NEVER, /* nothing is waiting */
-    RETRY_SOON,  /* something new may be waiting: start again from a millisecond */
+    RETRY_SOON,  /* something new is waiting: start again from a millisecond */
     RETRY_LATER, /* only what was waiting before: back off, up to 100 ms */
 };
 
-/* Returns 0 or a negative errno. */
-int waker_open(struct waker *waker);
-void waker_close(const struct waker *waker);
-
-/* Call it after queueing work. Safe inside malloc; keeps errno. */
-void waker_announce(struct waker *waker);
-
-/* Call it before looking for work. */
-void waker_acknowledge(struct waker *waker);
-
+/* Set the timer. One lock guards these calls and waker_open_fd(). */
 void waker_retry(struct waker *waker, enum retry retry);
+
+/* The cache's thread sleeps, at most until clock_now() is @until. Returns whether there may be something to reclaim. */
+bool waker_sleep(struct waker *waker, int64_t until);
+
+/* End that sleep, with no news. */
+void waker_rouse(struct waker *waker);
+
+/* Make the descriptor, unless there is one. Returns it, or a negative errno. */
+int waker_open_fd(struct waker *waker);
+void waker_close_fd(const struct waker *waker);
+
+/* Make the descriptor readable, if there is one, after queueing work; and undo that, before looking for work. */
+void waker_signal(struct waker *waker);
+void waker_acknowledge(struct waker *waker);
 
 #endif

@@ -1,39 +1,17 @@
 #include "config/settings.h"
 
+#include <limits.h>
+
+#include "base/compiler.h"
+#include "base/fork.h"
 #include "base/sized.h"
-#include "cache/cache.h"
-#include "cache/invalidate.h"
-#include "config/environment.h"
 
 enum { DEFAULT_MAX_REGIONS = 65536 };
 
-#define BACKEND_FLAGS ((uint64_t)(PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS | PINCACHE_BACKEND_LINGERS))
-
-FORK_WIPED(_Atomic bool, warned);
-
-static int start_monitor(struct settings *settings, bool chosen_by_environment)
-{
-    const bool warn = settings->log >= LOG_LEVEL_WARN;
-    struct monitor_failure failure;
-
-    if (monitor_attach(invalidate_watched, &failure)) {
-        settings->monitor = PINCACHE_MONITOR_KERNEL;
-        return 0;
-    }
-    if (settings->monitor == PINCACHE_MONITOR_KERNEL) {
-        /* A program that asks for it expects the error. One that left the choice to us does not. */
-        if (settings->log >= (chosen_by_environment ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG))
-            log_line("cannot watch memory with userfaultfd (%s: %s); allow it, or leave %s at auto", failure.step,
-                     strerror(-failure.error), chosen_by_environment ? "PINCACHE_MONITOR" : "the monitor");
-        return failure.error;
-    }
-    if (warn && !atomic_exchange_explicit(warned, true, memory_order_relaxed))
-        log_line("cannot watch memory with userfaultfd (%s: %s), so it is registered for each use; allow "
-                 "userfaultfd, or use PINCACHE_MONITOR_HOST or PINCACHE_STABLE",
-                 failure.step, strerror(-failure.error));
-    settings->monitor = PINCACHE_MONITOR_OFF;
-    return 0;
-}
+#define KNOWN_BACKEND_FLAGS \
+    ((uint64_t)(PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS | PINCACHE_BACKEND_LINGERS))
+#define KNOWN_ACCESS \
+    ((unsigned)(PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC))
 
 static int read_config(const struct pincache_config *given, struct pincache_config *config,
                        struct pincache_backend *backend)
@@ -43,41 +21,66 @@ static int read_config(const struct pincache_config *given, struct pincache_conf
     if (!error)
         error = config->backend ? sized_read(backend, sizeof(*backend), config->backend) : -EINVAL;
     if (!error &&
-        (!backend->pin || !backend->unpin || backend->flags & ~BACKEND_FLAGS ||
-         (unsigned)config->monitor > PINCACHE_MONITOR_OFF || (unsigned)config->reclaim > PINCACHE_RECLAIM_MANUAL))
+        (!backend->pin || !backend->unpin || backend->flags & ~KNOWN_BACKEND_FLAGS || config->access & ~KNOWN_ACCESS ||
+         (unsigned)config->monitor > PINCACHE_MONITOR_WIDE || (unsigned)config->reclaim > PINCACHE_RECLAIM_MANUAL))
         error = -EINVAL;
     return error;
 }
 
-static size_t first_set(size_t one, size_t other)
+static size_t first_set(size_t program, size_t environment, size_t backend, size_t otherwise)
 {
-    return one ? one : other;
+    return program ? program : environment ? environment : backend ? backend : otherwise;
 }
 
-int settings_resolve(const struct pincache_config *config, struct settings *settings, struct pincache_backend *backend)
+static bool is_set(const char *text)
 {
-    struct environment environment;
+    return text && *text;
+}
+
+static void copy_names(struct settings *settings, const char *name)
+{
+    struct pincache_backend *const backend = &settings->backend;
+    const char *const device = is_set(backend->device) ? backend->device : "";
+
+    snprintf(settings->backend_name, sizeof(settings->backend_name), "%s", backend->name ? backend->name : "unnamed");
+    if (is_set(name))
+        snprintf(settings->name, sizeof(settings->name), "%s", name);
+    else
+        snprintf(settings->name, sizeof(settings->name), "%s%s%.31s", settings->backend_name, *device ? ":" : "",
+                 device);
+    backend->name = settings->backend_name;
+    backend->device = NULL;
+}
+
+int settings_resolve(struct settings *settings, const struct pincache_config *config)
+{
+    const struct environment *const environment = &settings->environment;
+    struct pincache_backend *const backend = &settings->backend;
     struct pincache_config asked;
     int error = read_config(config, &asked, backend);
 
     if (!error)
-        error = environment_read(&environment);
+        error = environment_read(&settings->environment);
     if (!error)
         error = fork_support();
     if (error)
         return error;
 
-    const bool overruled = asked.monitor == PINCACHE_MONITOR_AUTO || environment.monitor == PINCACHE_MONITOR_OFF;
-    const size_t default_max_bytes = first_set(backend->default_max_bytes, SIZE_MAX);
-    *settings = (struct settings){
-        .max_bytes = first_set(asked.max_bytes, first_set(environment.max_bytes, default_max_bytes)),
-        .max_regions = first_set(asked.max_regions, first_set(environment.max_regions, DEFAULT_MAX_REGIONS)),
-        .monitor = overruled ? environment.monitor : asked.monitor,
-        .reclaim = asked.reclaim,
-        .log = environment.log,
-        .stats_at_close = environment.stats,
-    };
-    if (settings->monitor == PINCACHE_MONITOR_AUTO || settings->monitor == PINCACHE_MONITOR_KERNEL)
-        return start_monitor(settings, overruled);
+    backend->max_region_bytes = first_set(0, 0, backend->max_region_bytes, SIZE_MAX);
+    backend->max_regions = first_set(0, 0, backend->max_regions, SIZE_MAX);
+    const size_t max_regions = first_set(asked.max_regions, environment->max_regions, 0, DEFAULT_MAX_REGIONS);
+    const size_t max_idle_ms =
+        first_set(asked.max_idle_ms, environment->max_idle_ms, backend->default_max_idle_ms, UINT_MAX);
+
+    settings->max_bytes = first_set(asked.max_bytes, environment->max_bytes, backend->default_max_bytes, SIZE_MAX);
+    settings->max_device_bytes = first_set(asked.max_device_bytes, environment->max_device_bytes, 0, SIZE_MAX);
+    settings->max_regions = MIN(max_regions, backend->max_regions);
+    settings->max_idle_ms = (unsigned)MIN(max_idle_ms, UINT_MAX);
+    settings->access = asked.access;
+    settings->monitor_from_environment =
+        asked.monitor == PINCACHE_MONITOR_AUTO || environment->monitor == PINCACHE_MONITOR_OFF;
+    settings->monitor = settings->monitor_from_environment ? environment->monitor : asked.monitor;
+    settings->reclaim = asked.reclaim;
+    copy_names(settings, asked.name);
     return 0;
 }

@@ -77,24 +77,25 @@ TEST(test_a_cache_still_hits_and_unpins_without_memory)
     recorder_close(filling.recorder);
 }
 
-TEST(test_open_without_descriptors_fails_and_keeps_none)
+TEST(test_only_the_first_call_for_the_descriptor_needs_any_and_a_failure_keeps_none)
 {
-    struct recorder *const recorder = recorder_new();
-    const struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
     const size_t descriptors = open_descriptors();
+    struct recorder *const recorder = open_threaded();
     struct rlimit before, tight;
     int error = -EMFILE;
 
     assert_int_equal(getrlimit(RLIMIT_NOFILE, &before), 0);
-    for (tight = (struct rlimit){0, before.rlim_max}; error; tight.rlim_cur++) {
+    for (tight = (struct rlimit){0, before.rlim_max}; error < 0; tight.rlim_cur++) {
         assert_int_equal(error, -EMFILE);
         assert_int_equal(open_descriptors(), descriptors);
         assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
-        error = pincache_open(&config, &recorder->cache);
+        error = pincache_fd(recorder->cache);
         assert_int_equal(setrlimit(RLIMIT_NOFILE, &before), 0);
     }
     assert_true(tight.rlim_cur > 3);
+    assert_int_equal(pincache_fd(recorder->cache), error);
     recorder_close(recorder);
+    assert_int_equal(open_descriptors(), descriptors);
 }
 
 int main(void)
@@ -102,7 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ENTRY(test_a_tree_is_unchanged_by_a_failed_update),
         ENTRY(test_a_cache_still_hits_and_unpins_without_memory),
-        ENTRY(test_open_without_descriptors_fails_and_keeps_none),
+        ENTRY(test_only_the_first_call_for_the_descriptor_needs_any_and_a_failure_keeps_none),
     };
 
     return RUN_TESTS(tests);

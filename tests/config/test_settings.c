@@ -31,13 +31,14 @@ TEST(test_a_bad_config_is_refused_without_closing_the_backend)
 {
     struct recorder *const recorder = recorder_new();
     const struct pincache_config good = recorder_config(recorder, PINCACHE_MONITOR_HOST);
-    struct pincache_config bad[] = {good, good, good, good, good, good, good};
+    struct pincache_config bad[] = {good, good, good, good, good, good, good, good};
     struct pincache_backend backends[] = {recorder->backend, recorder->backend, recorder->backend};
 
     bad[0].struct_size = 0;
     bad[1].backend = NULL;
-    bad[2].monitor = PINCACHE_MONITOR_OFF + 1;
+    bad[2].monitor = PINCACHE_MONITOR_WIDE + 1;
     bad[3].reclaim = PINCACHE_RECLAIM_MANUAL + 1;
+    bad[7].access = PINCACHE_STABLE;
     backends[0].struct_size = 0;
     backends[1].pin = NULL;
     backends[2].unpin = NULL;
@@ -106,7 +107,7 @@ TEST(test_bad_requests_are_refused_even_beside_a_cached_region)
         {cache, fake_page(0) + 8, SIZE_MAX - 4, 0},
         {cache, (char *)UINTPTR_MAX, 1, 0},
         {cache, fake_page(0), 1, 16},
-        {cache, fake_page(0), 1, 1U << 18},
+        {cache, fake_page(0), 1, 1U << 19},
         {cache, fake_page(0), 1, 1U << 31},
     };
     struct pincache_lease *lease = NULL;
@@ -189,7 +190,8 @@ TEST(test_dump_shows_a_copy_of_the_name_and_the_regions)
     memset(&recorder->backend, 0, sizeof(recorder->backend));
     use(recorder, (char *)0x10000, 0x10000, PINCACHE_REMOTE_READ | PINCACHE_STABLE);
     assert_int_equal(pincache_dump(recorder->cache, out), 0);
-    assert_non_null(strstr(text, " regions=1 pinned_bytes=65536 hooks=0 monitor=host backend=original\n"));
+    assert_non_null(strstr(text, " regions=1 pinned_bytes=65536 hooks=0 monitor=host backend=original "));
+    assert_non_null(strstr(text, " name=original\n"));
     assert_non_null(strstr(text, "[0x10000, 0x1ffff] live stable access 0x4"));
     assert_int_equal(pincache_dump(recorder->cache, full), -EIO);
     fclose(out);

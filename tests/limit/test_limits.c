@@ -51,8 +51,11 @@ TEST(test_a_request_that_is_too_large_alone_evicts_nothing_and_is_named_once)
     capture_begin();
     const int errors[] = {try_use(recorder, fake_page(2), 2 * MIB, 0),
                           try_use(recorder, fake_page(2) + 1, MIB, PINCACHE_UNCACHED)};
-    assert_string_equal(capture_end(), "pincache: cannot pin 2 MiB: the cache's limit is 1048577 bytes; raise "
-                                       "max_bytes or PINCACHE_MAX_BYTES\n");
+    const char *const warning = capture_end();
+    assert_ptr_equal(warning, strstr(warning, "pincache: cannot pin 2 MiB: the cache's limit is 1048577 bytes; raise "
+                                              "max_bytes in the program's config, or the environment variable "
+                                              "PINCACHE_MAX_BYTES [cache recorder, pid "));
+    assert_ptr_equal(strchr(warning, '\n'), warning + strlen(warning) - 1);
     assert_true(errors[0] == -ENOMEM && errors[1] == -ENOMEM);
     assert_true(is_cached(recorder, fake_page(0), PAGE, 0));
     use(recorder, fake_page(2), MIB, 0);

@@ -1,0 +1,33 @@
+/* The only callers of pin and unpin. Their callers hold no lock, and have opened no read section of their own. */
+#ifndef CACHE_BACKEND_H
+#define CACHE_BACKEND_H
+
+#include "cache/record.h"
+#include "monitor/hooks.h"
+
+/* Returns 0 or a negative errno, and adds the time that the call took to *@nanoseconds. */
+int backend_pin(struct pincache *cache, struct record *record, int64_t *nanoseconds);
+
+/* Returns 0 or a negative errno. Success gives the region's charge back. After a failure that counts as held. */
+int backend_unpin(struct pincache *cache, struct record *record);
+
+/* The hooks hear of each region of theirs from before it is published until it is unpinned or abandoned. */
+static inline void backend_watch(struct record *record)
+{
+    if (record->kind == KIND_HOOKS)
+        hooks_watch(record_hull(record).base, record_hull(record).bound);
+}
+
+static inline void backend_unwatch(struct record *record)
+{
+    if (record->kind == KIND_HOOKS)
+        hooks_unwatch(record_hull(record).base, record_hull(record).bound);
+}
+
+/* A count of the unpins of all the caches that draw on the memlock limit. A pin after this call meets their room. */
+uint64_t backend_memlock_unpins(void);
+
+/* The clock_now() until which some unpinned region may still count against the memlock limit. */
+int64_t backend_lingers_until(void);
+
+#endif

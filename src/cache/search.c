@@ -1,0 +1,185 @@
+/* Each candidate goes through the steps of hit.c, in the same order, with the rare cases added. */
+#include "cache/search.h"
+
+#include "base/sanitizer.h"
+#include "cache/cache.h"
+#include "cache/lease.h"
+#include "rcu/read.h"
+#include "tree/walk.h"
+
+THREAD_LOCAL bool search_as_writer;
+
+struct search {
+    struct pincache *cache;
+    const struct request *request;
+    struct hazard *hazard; /* NULL if the lease is to be counted */
+    struct pincache_lease *lease;
+    enum search_result result;
+};
+
+static NOINLINE bool join(struct pincache *cache)
+{
+    /* Joining liburcu takes a lock. Done now, it cannot hold up the first lookup that needs the tree. */
+    read_enter();
+    read_leave();
+    return hazard_join(&cache->hazards);
+}
+
+struct hazard *search_hazard(struct pincache *cache, const struct request *request)
+{
+    if (unlikely(request->async) || (unlikely(!hazard_cursor(hazard_block(&cache->hazards))) && !join(cache)))
+        return NULL;
+    return unlikely(cache->counted_only) ? NULL : hazard_find(hazard_block(&cache->hazards));
+}
+
+/* Whether @record, whose @state must have one of the flags in @life, serves @request. */
+static ALWAYS_INLINE bool serves(const struct record *record, uint64_t state, uint64_t life,
+                                 const struct request *request)
+{
+    return record_state_has(state, request->flags & RIGHTS, life, life) &&
+           record_covers(record, request->addr, request->length) && record->region.tag == request->tag;
+}
+
+/* The last steps of a hit on a leased record that serves. */
+static ALWAYS_INLINE enum search_result confirm(struct record *record, uint64_t state, const struct request *request)
+{
+    const struct interval range = record_interval(record);
+
+    if (unlikely((state & RECORD_USED) != RECORD_USED))
+        record_note_hit(record);
+    if (!(state & RECORD_WATCHED))
+        return SEARCH_FOUND;
+    WEAK_POINT("before-probe");
+    if (!no_event_pending(request->addr, request->length, range.base, range.bound))
+        return SEARCH_UNSETTLED;
+    /* That check orders this load after every invalidation so far. */
+    return record_state(record) & RECORD_LIVE ? SEARCH_FOUND : SEARCH_ABSENT;
+}
+
+static bool try_record(struct search *search, struct record *record)
+{
+    uint64_t state = record_state(record);
+
+    if (!record_state_has(state, search->request->flags & RIGHTS, RECORD_LIVE, RECORD_LIVE) ||
+        (search->result == SEARCH_UNSETTLED && state & RECORD_WATCHED))
+        return false;
+    if (search->hazard) {
+        hazard_set(search->hazard, record);
+        hazard_fence(&search->cache->hazards);
+        state = record_state(record);
+        WEAK_POINT("after-hazard");
+    } else if (!(state = record_try_lease(record))) {
+        return false;
+    }
+    if (unlikely((state & (RECORD_LIVE | RECORD_EVER_HIT)) == RECORD_LIVE))
+        state = record_note_first_hit(record);
+
+    search->lease = search->hazard ? lease_of_hazard(search->hazard) : lease_of_count(record);
+    const enum search_result result =
+        serves(record, state, RECORD_LIVE, search->request) ? confirm(record, state, search->request) : SEARCH_ABSENT;
+    if (result != SEARCH_ABSENT)
+        search->result = result;
+    if (result != SEARCH_FOUND)
+        lease_end(search->lease);
+    return result == SEARCH_FOUND;
+}
+
+static ALWAYS_INLINE bool search_hints(struct search *search, uintptr_t size_class)
+{
+    const uint64_t hash = hint_hash(search->request->addr, size_class, search->request->tag);
+    const struct hint_bucket *const bucket = hints_bucket(&search->cache->hints, hash);
+
+    for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
+        struct record *const record = hint_first(bucket, matches);
+
+        if (record && try_record(search, record))
+            return true;
+    }
+    return false;
+}
+
+static void walk_request(struct walk *walk, const struct pincache *cache, const struct request *request)
+{
+    walk_covering(walk, tree_root(&cache->tree), request->addr, request_bytes(request).bound);
+}
+
+static bool search_tree(struct search *search)
+{
+    const bool as_writer = search_as_writer;
+    struct srcu_reader reader = {0};
+    bool found = false;
+    struct walk walk;
+
+    search_as_writer = false;
+    if (as_writer)
+        reader = srcu_read_lock();
+    else
+        read_enter();
+    for (walk_request(&walk, search->cache, search->request); !found && walk_next(&walk);)
+        found = try_record(search, walk.at.value);
+    if (as_writer)
+        srcu_read_unlock(reader);
+    else
+        read_leave();
+    return found;
+}
+
+/*
+ * A thread's block of hazard pointers also keeps two size classes of hints. Its `note` is the one to try first, which
+ * is either 0 or the class of the last long region that took a search of the tree. Its `spare` is the latter, in pages.
+ */
+static uintptr_t long_class_of(const struct hazard_block *block)
+{
+    return block->spare * HINT_PAGE;
+}
+
+/* Make the next search like this one shorter: mend the hints, and have this thread begin with the class that works. */
+static void learn(const struct search *search, struct hazard_block *block, uintptr_t size_class, bool by_tree)
+{
+    struct record *const record = lease_record(search->lease);
+
+    hints_repair(&search->cache->hints, record, search->request->addr, by_tree, count_of(&block->uses));
+    if (!hazard_cursor(block))
+        return;
+    block->note = size_class;
+    if (by_tree && hint_class_of(record))
+        block->spare = (uint32_t)(hint_class_of(record) / HINT_PAGE);
+}
+
+enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
+{
+    if (unlikely(request->flags & PINCACHE_UNCACHED))
+        return SEARCH_ABSENT;
+
+    struct search search = {cache, request, search_hazard(cache, request), NULL, SEARCH_ABSENT};
+    struct hazard_block *const block = hazard_block(&cache->hazards);
+    /* A block that is out of service may be shared, or about to be adopted, so its classes are left alone. */
+    const uintptr_t first_class = hazard_cursor(block) ? block->note : 0;
+    const uintptr_t other_class = hazard_cursor(block) && !first_class ? long_class_of(block) : 0;
+
+    if (!search_hints(&search, first_class)) {
+        if (other_class != first_class && search_hints(&search, other_class))
+            learn(&search, block, other_class, false);
+        else if (search_tree(&search))
+            learn(&search, block, 0, true);
+        else
+            return search.result;
+    }
+    hazard_count_any_use(&cache->hazards);
+    /* Pairs with backend_pin(). */
+    tsan_acquire(&lease_record(search.lease)->region);
+    *lease = search.lease;
+    return SEARCH_FOUND;
+}
+
+bool search_pending(const struct pincache *cache, const struct request *request)
+{
+    const struct srcu_reader reader = srcu_read_lock();
+    bool found = false;
+    struct walk walk;
+
+    for (walk_request(&walk, cache, request); !found && walk_next(&walk);)
+        found = serves(walk.at.value, record_state(walk.at.value), RECORD_PENDING, request);
+    srcu_read_unlock(reader);
+    return found && !(request->flags & PINCACHE_UNCACHED);
+}

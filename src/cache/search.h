@@ -1,0 +1,25 @@
+/* The whole search for a region that serves a request: every hint, and then the tree. It takes no lock. */
+#ifndef CACHE_SEARCH_H
+#define CACHE_SEARCH_H
+
+#include "cache/request.h"
+#include "rcu/hazard.h"
+
+enum search_result {
+    SEARCH_ABSENT,
+    SEARCH_FOUND,     /* *lease is set, and the hit is counted */
+    SEARCH_UNSETTLED, /* a watched region fits, but an event that may concern it is pending */
+};
+
+enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
+
+/* Whether another thread is pinning a region that would serve @request. */
+bool search_pending(const struct pincache *cache, const struct request *request);
+
+/* The clear hazard pointer that a lease for @request is to use; or NULL, and the lease is to be counted. */
+struct hazard *search_hazard(struct pincache *cache, const struct request *request);
+
+/* This thread is about to change a tree, so its next search reads as a writer does: see rcu/read.h. */
+extern THREAD_LOCAL bool search_as_writer;
+
+#endif

@@ -1,0 +1,51 @@
+/* What a cache counts, and the line that shows it. */
+#ifndef CONFIG_STATISTICS_H
+#define CONFIG_STATISTICS_H
+
+#include <stdatomic.h>
+
+#include "base/compiler.h"
+#include "config/settings.h"
+
+/* As in struct pincache_stats. Hits are counted beside the hazard pointers, where each thread has a line of its own. */
+struct counts {
+    _Alignas(CACHE_LINE) _Atomic uint64_t misses;
+    _Atomic uint64_t pins, pin_nanoseconds, total_pinned_bytes, peak_pinned_bytes, unpins, invalidations, evictions;
+    _Atomic uint64_t merges, expirations, refusals, pin_failures, unpin_failures;
+    _Atomic uint64_t uncached[PINCACHE_UNCACHED_REASONS];
+};
+
+static inline void count_up(_Atomic uint64_t *count, uint64_t amount)
+{
+    atomic_fetch_add_explicit(count, amount, memory_order_relaxed);
+}
+
+static inline uint64_t count_of(const _Atomic uint64_t *count)
+{
+    return atomic_load_explicit(count, memory_order_relaxed);
+}
+
+/* Count a pin of @bytes that has succeeded, with which @pinned_bytes are pinned. */
+static inline void count_pin(struct counts *counts, uint64_t bytes, uint64_t pinned_bytes)
+{
+    uint64_t peak = count_of(&counts->peak_pinned_bytes);
+
+    count_up(&counts->pins, 1);
+    count_up(&counts->total_pinned_bytes, bytes);
+    while (peak < pinned_bytes &&
+           !atomic_compare_exchange_weak_explicit(&counts->peak_pinned_bytes, &peak, pinned_bytes, memory_order_relaxed,
+                                                  memory_order_relaxed))
+        continue;
+}
+
+/* Statistics with the members that come from @counts, and zeros for the rest. */
+struct pincache_stats statistics_of(const struct counts *counts);
+
+struct statistics_line {
+    char text[896];
+};
+
+/* "hits=N misses=N ...". Programs read it, so its keys stay, and new ones go at its end. */
+struct statistics_line statistics_line(const struct pincache_stats *stats, const struct settings *settings);
+
+#endif

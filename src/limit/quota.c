@@ -1,0 +1,109 @@
+#include "limit/quota.h"
+
+static uint64_t less(uint64_t value, uint64_t part)
+{
+    return value > part ? value - part : 0;
+}
+
+/* The limits, less a reservation that is another request's. */
+static struct amount allowed(const struct quota *quota, enum memory memory, bool my_turn)
+{
+    const struct amount reserved = my_turn ? (struct amount){0} : total_read(&quota->reserved, memory);
+
+    return (struct amount){memory, quota->max_bytes[memory] - reserved.bytes, quota->max_regions - reserved.regions};
+}
+
+static bool take(_Atomic uint64_t *used, uint64_t amount, uint64_t limit)
+{
+    uint64_t now = atomic_load_explicit(used, memory_order_relaxed);
+
+    /* Pairs with quota_uncharge(): the unpin that made the room comes before the pin that fills it. */
+    while (amount && amount <= less(limit, now))
+        if (atomic_compare_exchange_weak_explicit(used, &now, now + amount, memory_order_acquire, memory_order_relaxed))
+            return true;
+    return !amount;
+}
+
+bool quota_charge(struct quota *quota, struct amount amount, bool my_turn)
+{
+    const struct amount limit = allowed(quota, amount.memory, my_turn);
+
+    if (!take(&quota->charged.regions, amount.regions, limit.regions))
+        return false;
+    if (take(&quota->charged.bytes[amount.memory], amount.bytes, limit.bytes))
+        return true;
+    quota_uncharge(quota, (struct amount){.regions = amount.regions});
+    return false;
+}
+
+void quota_uncharge(struct quota *quota, struct amount amount)
+{
+    /* Both pair with take() and total_read(). */
+    atomic_fetch_sub_explicit(&quota->charged.bytes[amount.memory], amount.bytes, memory_order_release);
+    atomic_fetch_sub_explicit(&quota->charged.regions, amount.regions, memory_order_release);
+}
+
+struct amount quota_lacks(const struct quota *quota, struct amount amount, bool my_turn)
+{
+    const struct amount limit = allowed(quota, amount.memory, my_turn);
+    const struct amount charged = total_read(&quota->charged, amount.memory);
+
+    return (struct amount){amount.memory, less(amount.bytes, less(limit.bytes, charged.bytes)),
+                           less(amount.regions, less(limit.regions, charged.regions))};
+}
+
+void quota_reserve(struct quota *quota, struct amount amount)
+{
+    /* A reservation only steers, so it orders nothing. */
+    for (enum memory memory = 0; memory < MEMORY_ANY; memory++)
+        atomic_store_explicit(&quota->reserved.bytes[memory], memory == amount.memory ? amount.bytes : 0,
+                              memory_order_relaxed);
+    atomic_store_explicit(&quota->reserved.regions, amount.regions, memory_order_relaxed);
+}
+
+static void total_add(struct total *total, struct amount amount)
+{
+    /* Both pair with total_read(): a reader that counts a parked record also sees that it is parked. */
+    atomic_fetch_add_explicit(&total->bytes[amount.memory], amount.bytes, memory_order_release);
+    atomic_fetch_add_explicit(&total->regions, amount.regions, memory_order_release);
+}
+
+void quota_hold(struct quota *quota, struct amount amount, bool merged)
+{
+    uint64_t longest = atomic_load_explicit(&quota->longest_merged, memory_order_relaxed);
+
+    /* The additions below publish this. */
+    while (merged && longest < amount.bytes &&
+           !atomic_compare_exchange_weak_explicit(&quota->longest_merged, &longest, amount.bytes, memory_order_relaxed,
+                                                  memory_order_relaxed))
+        continue;
+    total_add(&quota->ever_held, amount);
+}
+
+void quota_let_go(struct quota *quota, struct amount amount)
+{
+    total_add(&quota->ever_let_go, amount);
+}
+
+/* The totals may wrap round, so their difference is taken as signed. */
+static uint64_t lead(uint64_t held, uint64_t let_go)
+{
+    return (int64_t)(held - let_go) > 0 ? held - let_go : 0;
+}
+
+struct amount quota_held_since(const struct quota *quota, struct amount before)
+{
+    const struct amount let_go = total_read(&quota->ever_let_go, before.memory);
+
+    return (struct amount){before.memory, lead(before.bytes, let_go.bytes), lead(before.regions, let_go.regions)};
+}
+
+uint64_t quota_share(const struct quota *quota, size_t threads)
+{
+    const uint64_t ceiling = atomic_load_explicit(&quota->ceiling, memory_order_relaxed);
+    /* A backend that has taken far more since it refused was not full for good. */
+    const bool binds = ceiling && total_read(&quota->charged, MEMORY_HOST).bytes / 2 <= ceiling;
+    const uint64_t limit = binds ? ceiling : quota->max_bytes[MEMORY_HOST];
+
+    return limit == SIZE_MAX ? SIZE_MAX : limit / MAX(threads, 1);
+}

@@ -1,0 +1,203 @@
+#include "rcu/hazard.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/sanitizer.h"
+
+/* The commands of membarrier(), which older headers lack. */
+enum { BARRIER_EXPEDITED = 1 << 3, BARRIER_REGISTER = 1 << 4 };
+
+enum { WORDS = BITMAP_WORDS(HAZARD_BLOCKS), LEAST_CAPACITY = 16 };
+
+_Static_assert(sizeof(struct hazard_block) == 512, "a block wastes no part of a cache line");
+_Static_assert(2 * BLOCK_HAZARDS * HAZARD_BLOCKS < ARRAY_SIZE(((struct hazard_set *)0)->object), "a set is half full");
+
+THREAD_LOCAL size_t hazard_offset;
+
+static _Atomic uint64_t numbers[WORDS] = {1};
+static pthread_key_t exit_key;
+static bool have_exit_key;
+
+static unsigned own_number(void)
+{
+    return (unsigned)(hazard_offset / sizeof(struct hazard_block));
+}
+
+static void give_number_back(void *unused)
+{
+    const unsigned number = own_number();
+
+    (void)unused;
+    hazard_offset = 0;
+    if (number)
+        bitmap_give(numbers, number);
+}
+
+/* The key is made at load, when it is low enough for pthread_setspecific() not to allocate. */
+__attribute__((constructor(101))) static void make_exit_key(void)
+{
+    have_exit_key = pthread_key_create(&exit_key, give_number_back) == 0;
+}
+
+void hazard_init(struct hazard_domain *domain)
+{
+    domain->fenced = syscall(SYS_membarrier, BARRIER_REGISTER, 0, 0) != 0;
+    pthread_mutex_init(&domain->lock, NULL);
+}
+
+bool hazard_join(struct hazard_domain *domain)
+{
+    if (!hazard_offset) {
+        const int number =
+            have_exit_key && !pthread_setspecific(exit_key, &exit_key) ? bitmap_take(numbers, WORDS) : -1;
+
+        if (number < 0)
+            return false;
+        hazard_offset = (size_t)number * sizeof(struct hazard_block);
+    }
+
+    struct hazard_block *const block = hazard_block(domain);
+    if (!hazard_cursor(block)) {
+        atomic_store_explicit(&block->cursor, block->hazard, memory_order_relaxed);
+        block->searches_to_skip = 0;
+        /* This comes before the first hazard_set(), so whatever shows a scan that store shows it the block too. */
+        atomic_fetch_or_explicit(&domain->in_service[own_number() / 64], UINT64_C(1) << own_number() % 64,
+                                 memory_order_seq_cst);
+    }
+    return true;
+}
+
+/* The number of the first block in service after block @number, or 0. */
+static unsigned next_in_service(const struct hazard_domain *domain, unsigned number)
+{
+    for (number++; number < HAZARD_BLOCKS; number = (number | 63) + 1) {
+        /* Pairs with retire(): a block that is passed over was seen to be clear. */
+        const uint64_t rest =
+            atomic_load_explicit(&domain->in_service[number / 64], memory_order_acquire) >> number % 64;
+
+        if (rest)
+            return number + (unsigned)__builtin_ctzll(rest);
+    }
+    return 0;
+}
+
+#define FOR_EACH_IN_SERVICE(number, domain) \
+    for (unsigned(number) = next_in_service(domain, 0); (number); (number) = next_in_service(domain, number))
+
+bool hazard_block_has(const struct hazard_block *block, const void *object)
+{
+    for (size_t i = 0; i < BLOCK_HAZARDS; i++) {
+        const void *const held = hazard_object(&block->hazard[i]);
+
+        if (held && (held == object || !object))
+            return true;
+    }
+    return false;
+}
+
+bool hazard_domain_has(const struct hazard_domain *domain, const void *object)
+{
+    FOR_EACH_IN_SERVICE(number, domain)
+    if (hazard_block_has(&domain->block[number], object))
+        return true;
+    return false;
+}
+
+/* Take the block of a thread that has exited out of service, if it is clear. Holding its number keeps adopters out. */
+static void retire(struct hazard_domain *domain, unsigned number)
+{
+    struct hazard_block *const block = &domain->block[number];
+
+    if (!bitmap_take_this(numbers, number))
+        return;
+    if (!hazard_block_has(block, NULL)) {
+        atomic_store_explicit(&block->cursor, NULL, memory_order_relaxed);
+        atomic_fetch_add_explicit(&domain->other_uses, atomic_exchange_explicit(&block->uses, 0, memory_order_relaxed),
+                                  memory_order_relaxed);
+        /* Pairs with next_in_service(). */
+        atomic_fetch_and_explicit(&domain->in_service[number / 64], ~(UINT64_C(1) << number % 64),
+                                  memory_order_release);
+    }
+    bitmap_give(numbers, number);
+}
+
+size_t hazard_users(struct hazard_domain *domain)
+{
+    size_t users = 0;
+
+    FOR_EACH_IN_SERVICE(number, domain)
+    {
+        const bool exited = !(atomic_load_explicit(&numbers[number / 64], memory_order_relaxed) >> number % 64 & 1);
+
+        /* Whoever has the lock, this thread does not wait for it: the block can go another time. */
+        if (unlikely(exited) && pthread_mutex_trylock(&domain->lock) == 0) {
+            retire(domain, number);
+            pthread_mutex_unlock(&domain->lock);
+        }
+        users += !exited || hazard_cursor(&domain->block[number]);
+    }
+    return users;
+}
+
+void hazard_count_any_use(struct hazard_domain *domain)
+{
+    if (likely(hazard_cursor(hazard_block(domain))))
+        hazard_count_use(hazard_block(domain));
+    else
+        atomic_fetch_add_explicit(&domain->other_uses, 1, memory_order_relaxed);
+}
+
+uint64_t hazard_uses(struct hazard_domain *domain)
+{
+    hazard_users(domain);
+    pthread_mutex_lock(&domain->lock);
+    uint64_t uses = atomic_load_explicit(&domain->other_uses, memory_order_relaxed);
+    FOR_EACH_IN_SERVICE(number, domain)
+    uses += atomic_load_explicit(&domain->block[number].uses, memory_order_relaxed);
+    pthread_mutex_unlock(&domain->lock);
+    return uses;
+}
+
+bool hazard_barrier(const struct hazard_domain *domain)
+{
+    /* The system call pairs with the compiler barrier in hazard_set(), and the fence with hazard_fence(). */
+    if (!domain->fenced)
+        return syscall(SYS_membarrier, BARRIER_EXPEDITED, 0, 0) == 0;
+    atomic_thread_fence(memory_order_seq_cst);
+    return true;
+}
+
+/* Returns false if the set would be more than half full. */
+static bool scan_into(const struct hazard_domain *domain, struct hazard_set *set)
+{
+    set->count = 0;
+    tsan_ignore_begin();
+    memset(set->object, 0, set->capacity * sizeof(set->object[0]));
+    tsan_ignore_end();
+    FOR_EACH_IN_SERVICE(number, domain)
+    {
+        for (size_t i = 0; i < BLOCK_HAZARDS; i++) {
+            void *const object = hazard_object(&domain->block[number].hazard[i]);
+
+            if (likely(!object))
+                continue;
+            void **const place = &set->object[hazard_set_place(set, object)];
+            if (!*place && ++set->count > set->capacity / 2)
+                return false;
+            *place = object;
+        }
+    }
+    return true;
+}
+
+void hazard_scan(struct hazard_domain *domain, struct hazard_set *set)
+{
+    hazard_users(domain);
+    /* The last scan is the best guess for the size of this one. */
+    for (set->capacity = LEAST_CAPACITY; set->capacity / 2 < set->count;)
+        set->capacity *= 2;
+    while (!scan_into(domain, set))
+        set->capacity *= 2;
+}
