@@ -97,6 +97,28 @@ TEST(test_a_block_that_comes_back_with_its_pages_costs_one_probe_and_stays_cache
     recorder_close(recorder);
 }
 
+/* If each step reset the whole block, growing it would take quadratic time. */
+TEST(test_growing_a_block_in_place_resets_only_its_end)
+{
+    if (SANITIZED)
+        lacks("reuse of blocks", EOPNOTSUPP);
+    open_hooked();
+    /* Shrinking leaves a hole after the block. */
+    char *block = realloc(malloc(66 * MIB), 33 * MIB);
+    const uintptr_t first = (uintptr_t)block;
+    use_and_hit(recorder, block, 32 * MIB);
+
+    const uint64_t before = get(&probes);
+    for (size_t size = 33 * MIB; size < 34 * MIB; size += 1000) {
+        block = realloc(block, size);
+        assert_int_equal((uintptr_t)block, first);
+        assert_int_equal(use(recorder, block, 32 * MIB, 0), 1);
+    }
+    assert_int_equal(get(&probes), before);
+    free(block);
+    recorder_close(recorder);
+}
+
 /* The memory whose unmap is held in flight. */
 static char *victim;
 static struct stop go;
@@ -398,6 +420,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ENTRY(test_hits_between_small_mallocs_make_no_system_call),
         ENTRY(test_a_block_that_comes_back_with_its_pages_costs_one_probe_and_stays_cached),
+        ENTRY(test_growing_a_block_in_place_resets_only_its_end),
         ENTRY(test_a_new_mapping_is_never_stale_unless_it_is_made_raw),
         ENTRY(test_memory_that_libc_maps_for_a_block_or_a_stack_is_never_stale),
         ENTRY(test_a_segment_attached_over_watched_memory_is_seen),
