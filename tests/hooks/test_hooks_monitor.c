@@ -350,6 +350,8 @@ TEST(test_bad_arguments_get_the_errors_of_libc)
 
 static void count_threads_and_descriptors(void *unused)
 {
+    /* This starts the thread that every cache needs, for RCU. */
+    struct recorder *const unmonitored = open_manual();
     const size_t threads = status_of("Threads"), descriptors = open_descriptors();
     const struct trial trial = open_trial(PINCACHE_MONITOR_HOOKS);
 
@@ -358,10 +360,11 @@ static void count_threads_and_descriptors(void *unused)
     CHECK(status_of("Threads") == threads && open_descriptors() == descriptors);
     recorder_close(recorder);
     CHECK(!atomic_load_explicit(&HOOKS_SHARED->monitor, memory_order_relaxed));
+    recorder_close(unmonitored);
 }
 
 /* The parent's cache is open, and has a region, so that the child starts with the wrappers attached. */
-TEST(test_a_cache_needs_no_thread_and_no_descriptor_even_in_a_child)
+TEST(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child)
 {
     const struct trial trial = open_trial(PINCACHE_MONITOR_HOOKS);
 
@@ -511,7 +514,7 @@ int main(void)
         ENTRY(test_calls_that_keep_the_pages_spare_the_region),
         ENTRY(test_truncation_is_seen_when_the_list_of_mappings_cannot_be_opened),
         ENTRY(test_bad_arguments_get_the_errors_of_libc),
-        ENTRY(test_a_cache_needs_no_thread_and_no_descriptor_even_in_a_child),
+        ENTRY(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child),
         ENTRY(test_sigstop_completes_while_threads_unmap),
     };
     /* A sanitizer makes system calls of its own, and takes the calls before a debugger or UCX can. */
