@@ -76,8 +76,8 @@ static enum pin_result watch_and_pin(struct miss *miss, const struct publication
         return PIN_TOO_WIDE;
     if (miss->kind == KIND_KERNEL) {
         /* The pages that a merge adds are watched already. */
-        const struct interval pages = cache_pages(miss->cache, request_bytes(miss->request));
-        const int answer = monitor_watch(pages.base, pages.bound);
+        const struct interval bytes = request_bytes(miss->request);
+        const int answer = monitor_watch(bytes.base, bytes.bound);
 
         if (answer != MONITOR_WATCHING) {
             try_hooks(miss, answer);
