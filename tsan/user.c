@@ -7,6 +7,7 @@
  *
  * Two threads take turns through a relaxed atomic, which fixes the schedule and which TSan does not count as ordering.
  */
+#include <errno.h>
 #include <pincache/pincache.h>
 #include <pincache/pool.h>
 #include <pincache/tree.h>
@@ -14,7 +15,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+enum { MAX_REGIONS = 32 };
 
 static bool racy;
 static atomic_uint turn; /* a bit for each that has been given */
@@ -30,9 +34,14 @@ static void expect(bool condition)
         abort();
 }
 
+static bool has_turn(unsigned number)
+{
+    return atomic_load_explicit(&turn, memory_order_relaxed) & 1U << number;
+}
+
 static void await_turn(unsigned number)
 {
-    while (!(atomic_load_explicit(&turn, memory_order_relaxed) & 1U << number))
+    while (!has_turn(number))
         usleep(100);
 }
 
@@ -169,11 +178,133 @@ static void block(bool first)
     give_turn(2);
 }
 
+static void count_retire(void *value, void *count)
+{
+    (void)value;
+    ++*(volatile long *)count;
+    give_turn(2);
+}
+
+/* What retire wrote on the collector's thread may be read after a clean, and not before. */
+static void cleaned(bool first)
+{
+    struct pincache_tree *counting;
+
+    if (!first)
+        return;
+    expect(pincache_tree_create(count_retire, (void *)&users_own_variable, &counting) == 0);
+    expect(pincache_tree_insert(counting, 1, 1, NULL, 0) == 0 && pincache_tree_delete(counting, 1, 1, NULL) == 0);
+    await_turn(2);
+    expect(!racy || users_own_variable == 1);
+    expect(pincache_tree_clean(counting) == 0 && users_own_variable == 1);
+    pincache_tree_destroy(counting);
+}
+
+static void finish_request(void *context, int error, struct pincache_lease *lease)
+{
+    expect(error == 0 && *handle_of(lease) == 42 && *(volatile long *)context == 42);
+    pincache_release(lease);
+    give_turn(3);
+}
+
+/* What was written before an asynchronous request may be read by its callback, on any thread. Later writes may not. */
+static void request(bool first)
+{
+    struct pincache_lease *lease;
+
+    if (first) {
+        users_own_variable = 42;
+        expect(pincache_acquire_async(cache, buffer, 1, 0, finish_request, (void *)&users_own_variable, &lease) ==
+               -EINPROGRESS);
+        if (racy)
+            users_own_variable = 42;
+        give_turn(2);
+        return;
+    }
+    await_turn(2);
+    for (; !has_turn(3); usleep(100))
+        expect(pincache_progress(cache, 1) >= 0);
+}
+
+enum { ROUNDS = 1500, PAGES = 4 * MAX_REGIONS, PAGE = 64 << 10 };
+
+static char *array; /* of PAGES pages, which both threads send from */
+
+/* Send from the shared array, at lengths that merge, and now and then from memory that is then unmapped. */
+static void churn_cache(unsigned number)
+{
+    char *const mapped =
+        number % 32 ? NULL : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const char *const addr = mapped ? mapped : array + (size_t)(number / 32 % (PAGES - 1)) * PAGE;
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+    struct pincache_lease *lease;
+
+    expect(mapped != MAP_FAILED);
+    expect(pincache_acquire(cache, addr, 1 + number % PAGE, number % 13 ? 0 : PINCACHE_UNCACHED, &lease) == 0);
+    struct pincache_lease *const again = number % 3 ? NULL : pincache_retain(lease);
+    expect(*handle_of(lease) == 42 && (const char *)pincache_lease_region(lease)->addr <= addr);
+    pincache_release(lease);
+    expect(!again || *handle_of(again) == 42);
+    if (again && number % 5 == 0)
+        pincache_revoke(again);
+    else
+        pincache_release(again);
+    if (mapped || number % 7 == 0)
+        pincache_invalidate(cache, addr, PAGE);
+    expect(!mapped || munmap(mapped, PAGE) == 0);
+    expect(number % 200 || (pincache_flush(cache) == 0 && pincache_get_stats(cache, &stats) == 0));
+}
+
+/* Either thread may find, and delete, what the other inserted. */
+static void churn_tree(unsigned number)
+{
+    const uintptr_t base = number % 100;
+    void *found = NULL;
+
+    pincache_read_lock();
+    if (pincache_tree_find(tree, base, 1, &found) == 0) {
+        expect(*(volatile long *)found == 42);
+        pincache_tree_delete(tree, base, base, found);
+    }
+    pincache_read_unlock();
+    expect(found || pincache_tree_insert(tree, base, base, new_number(), 0) == 0);
+    expect(number % 300 || pincache_tree_clean(tree) == 0);
+}
+
+static void churn_pool(unsigned number)
+{
+    const size_t size = 1 + number % 5000;
+    void *addr;
+
+    expect(pincache_pool_alloc(pool, size, 0, &addr, NULL) == 0);
+    memset(addr, 1, size);
+    expect(pincache_pool_free(pool, addr) == 0);
+}
+
+/* Both threads run free, so that the library reuses its memory across them. The race is the first access of each. */
+static void churn(bool first)
+{
+    unsigned seed = 1 + first;
+
+    if (racy)
+        users_own_variable++;
+    give_turn(first ? 2 : 3);
+    await_turn(first ? 3 : 2);
+    for (unsigned i = 0; i < ROUNDS; i++) {
+        churn_cache((unsigned)rand_r(&seed));
+        churn_tree((unsigned)rand_r(&seed));
+        churn_pool((unsigned)rand_r(&seed));
+        if (i % 50 == 0)
+            usleep(100);
+    }
+}
+
 static const struct scenario {
     const char *name;
     void (*play)(bool first);
 } scenarios[] = {{"handle", handle},     {"hits", hits},   {"value", value},
-                 {"sections", sections}, {"block", block}, {NULL, NULL}};
+                 {"sections", sections}, {"block", block}, {"cleaned", cleaned},
+                 {"request", request},   {"churn", churn}, {NULL, NULL}};
 
 /* A thread's first call takes a lock, which would order what follows. */
 static void make_first_call(void)
@@ -198,7 +329,7 @@ static void *second_thread(void *argument)
 int main(int argc, char **argv)
 {
     const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin, .unpin = unpin};
-    struct pincache_config config = {.struct_size = sizeof(config), .backend = &backend};
+    struct pincache_config config = {.struct_size = sizeof(config), .backend = &backend, .max_regions = MAX_REGIONS};
     const struct scenario *scenario = scenarios;
     pthread_t thread;
 
@@ -206,7 +337,7 @@ int main(int argc, char **argv)
         scenario++;
     racy = argc == 3 && strcmp(argv[2], "racy") == 0;
     if (argc != 2 + racy || !scenario->name) {
-        fputs("usage: user handle|hits|value|sections|block [racy]\n", stderr);
+        fputs("usage: user handle|hits|value|sections|block|cleaned|request|churn [racy]\n", stderr);
         return 2;
     }
     config.monitor = PINCACHE_MONITOR_KERNEL;
@@ -216,6 +347,8 @@ int main(int argc, char **argv)
     }
     expect(pincache_tree_create(retire, NULL, &tree) == 0 && pincache_pool_create(cache, NULL, &pool) == 0);
     buffer = new_number();
+    array = mmap(NULL, (size_t)PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    expect(array != MAP_FAILED);
     make_first_call();
     expect(pthread_create(&thread, NULL, second_thread, (void *)scenario) == 0);
     await_turn(1);

@@ -226,6 +226,10 @@ int main(void)
         ENTRY(test_clean_gives_back_what_a_visitor_deleted),
         ENTRY(test_a_blocked_dump_holds_up_no_grace_period),
     };
+    pthread_attr_t small;
 
+    /* Hundreds of the usual stacks are gigabytes of address space. */
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, SANITIZED ? 8 * MIB : MIB / 4) == 0);
+    CHECK(pthread_setattr_default_np(&small) == 0 && pthread_attr_destroy(&small) == 0);
     return RUN_TESTS(tests);
 }
