@@ -349,13 +349,13 @@ static double time_call(size_t load, size_t count, const struct call *call)
         call->make();
     for (size_t batch = 0; batch < BATCHES; batch++) {
         const double start = now_ns();
-        double elapsed = 0;
         size_t made = 0;
 
-        for (size_t goal = 1; elapsed < BATCH_TIME; goal *= 2, elapsed = now_ns() - start)
-            for (; made < goal; made++)
+        do {
+            for (const size_t goal = 2 * made + 1; made < goal; made++)
                 call->make();
-        each[batch] = elapsed / (double)made;
+        } while (now_ns() - start < BATCH_TIME);
+        each[batch] = (now_ns() - start) / (double)made;
     }
     return median(each, BATCHES);
 }
@@ -402,9 +402,9 @@ static double window_hit_rate(size_t threads)
     return 100 * (double)(stats_of(cache).hits - early_hits) / REQUESTS;
 }
 
-static double *result; /* shared with the children */
+static double *figures; /* at 1× and at 100×; shared with the children */
 
-/* Returns true in a new child, which calls finish(); and false in the parent, once that has set *result. */
+/* Returns true in a new child, which calls finish(); and false in the parent, once that has set its figure. */
 static bool in_child(void)
 {
     const pid_t child = fork();
@@ -416,17 +416,17 @@ static bool in_child(void)
     return false;
 }
 
-static void finish(double figure)
+static void finish(size_t large, double figure)
 {
-    *result = figure;
+    figures[large] = figure;
     _exit(0);
 }
 
-static void print_cell(const double times[2], bool has_target)
+static void print_cell(bool has_target)
 {
-    const double ratio = times[1] / times[0];
+    const double ratio = figures[1] / figures[0];
 
-    printf(" %.0f, %.1f×%s |", times[0], ratio, !has_target ? " (its work)" : ratio > TARGET ? " (MISSED)" : "");
+    printf(" %.0f, %.1f×%s |", figures[0], ratio, !has_target ? " (its work)" : ratio > TARGET ? " (MISSED)" : "");
     fflush(stdout);
 }
 
@@ -440,12 +440,10 @@ static void report_calls(void)
         printf("| %s |", call->title);
         fflush(stdout);
         for (size_t load = 0; load < LOADS; load++) {
-            double times[2];
-
-            for (size_t large = 0; large < 2; times[large++] = *result)
+            for (size_t large = 0; large < 2; large++)
                 if (in_child())
-                    finish(time_call(load, loads[load].count * (large ? 100 : 1), call));
-            print_cell(times, !(call->work >> load & 1));
+                    finish(large, time_call(load, loads[load].count * (large ? 100 : 1), call));
+            print_cell(!(call->work >> load & 1));
         }
         printf("\n");
     }
@@ -453,30 +451,28 @@ static void report_calls(void)
 
 static void report_windows(void)
 {
-    double figures[2];
-
     printf("\n| Windows | At 1×, and at 100× |\n| --- | --- |\n");
     for (uint64_t tag = 0; tag < 2; tag++) {
         printf("| nanoseconds to slide a %s window by a page, after 100 such steps |", tag ? "tagged" : "`STABLE`");
         fflush(stdout);
-        for (size_t large = 0; large < 2; figures[large++] = *result)
+        for (size_t large = 0; large < 2; large++)
             if (in_child())
-                finish(time_sliding(tag, large ? 10000 : 100));
-        print_cell(figures, true);
+                finish(large, time_sliding(tag, large ? 10000 : 100));
+        print_cell(true);
         printf("\n");
     }
     fflush(stdout);
-    for (size_t large = 0; large < 2; figures[large++] = *result)
+    for (size_t large = 0; large < 2; large++)
         if (in_child())
-            finish(window_hit_rate(large ? 200 : 2));
+            finish(large, window_hit_rate(large ? 200 : 2));
     printf("| hits of random windows under a byte limit, after 2 threads have exited | %.1f%%, %.1f%%%s |\n",
            figures[0], figures[1], figures[1] < figures[0] - 5 ? " (MISSED)" : "");
 }
 
 int main(void)
 {
-    result = mmap(NULL, sizeof(*result), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    REQUIRE(result != MAP_FAILED);
+    figures = mmap(NULL, 2 * sizeof(*figures), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(figures != MAP_FAILED);
     report_calls();
     report_windows();
     return 0;

@@ -214,19 +214,14 @@ static size_t backlog(const struct deferred *deferred)
            atomic_load_explicit(&deferred->collecting, memory_order_relaxed);
 }
 
-/* Whether the collector may be waiting for this very thread. */
-static bool holds_up_collector(void)
-{
-    return read_inside() || callback_inside_any();
-}
-
 /*
  * A leaky bucket that all writers share. With more writers than cores, some are always preempted inside their SRCU
  * sections, and the grace period ends only when the others pause and let them run.
  */
 static NOINLINE void throttle(struct deferred *deferred, size_t bytes)
 {
-    if (holds_up_collector())
+    /* The collector may be waiting for this very thread. */
+    if (read_inside() || callback_inside_any())
         return;
 
     const int64_t now = clock_now();
@@ -288,16 +283,21 @@ void deferred_wait(struct deferred *deferred)
     tsan_acquire(&deferred->collectors);
 }
 
+static size_t freed(const struct deferred *deferred)
+{
+    return atomic_load_explicit(&deferred->freed, memory_order_relaxed);
+}
+
 void deferred_trim(struct deferred *deferred)
 {
-    if (read_inside() || atomic_load_explicit(&deferred->freed, memory_order_relaxed) + backlog(deferred) < TRIM_BYTES)
+    const size_t goal = freed(deferred) + backlog(deferred);
+
+    if (read_inside() || goal < atomic_load_explicit(&deferred->trimmed, memory_order_relaxed) + TRIM_BYTES)
         return;
-    if (backlog(deferred) >= TRIM_BYTES && !holds_up_collector()) {
+    for (struct wait wait = wait_for(callback_inside_any() ? 0 : TRIM_WAIT);
+         freed(deferred) < goal && backlog(deferred) >= TRIM_BYTES && wait_pause(&wait);)
         demand(DEMAND_NOW);
-        for (struct wait wait = wait_for(TRIM_WAIT); backlog(deferred) >= TRIM_BYTES && wait_pause(&wait);)
-            continue;
-    }
-    atomic_store_explicit(&deferred->freed, 0, memory_order_relaxed);
+    atomic_store_explicit(&deferred->trimmed, freed(deferred), memory_order_relaxed);
     for (size_t i = 0; i < DEFERRED_SLABS && deferred->slabs[i]; i++)
         slab_trim(deferred->slabs[i]);
 }

@@ -21,7 +21,8 @@ enum { DEFERRED_SLABS = 2 };
 struct deferred {
     _Atomic size_t waiting;    /* bytes whose grace period has not begun */
     _Atomic size_t collecting; /* bytes whose grace period is under way */
-    _Atomic size_t freed;      /* bytes since the slabs were last trimmed */
+    _Atomic size_t freed;      /* bytes that have gone back to the slabs, ever */
+    _Atomic size_t trimmed;    /* what that was when they were last trimmed */
     _Atomic int64_t paid_at;   /* for throttle(): when the bytes deferred over the cap will have been paid for */
     _Atomic uint32_t process;  /* the fork_id() whose collector knows of this */
     ck_stack_t calls;

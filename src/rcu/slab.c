@@ -59,13 +59,23 @@ static void mark_vacant(struct slab_chunk *chunk, size_t first, size_t end)
         atomic_fetch_or_explicit(&chunk->vacant[i / 64], UINT64_C(1) << i % 64, memory_order_release);
 }
 
+/* Memory that mlockall(MCL_FUTURE) leaves unlocked, so that it costs no memlock and its pages can be dropped. */
+static void *map_unlocked(size_t size)
+{
+    void *const huge = size == HUGE_PAGE ? os_map(size) : NULL;
+
+    if (huge)
+        munlock(huge, size);
+    return huge ? huge : os_reserve(size);
+}
+
 static struct slab_chunk *chunk_map(struct slab_chunk *older)
 {
     const size_t size = older ? MIN(2 * older->pages * page_size, HUGE_PAGE) : FIRST_CHUNK;
 
     /* TSan takes a new mapping for a write, which would race with the program's reads of an object in it. */
     tsan_ignore_begin();
-    struct slab_chunk *const chunk = size == HUGE_PAGE ? os_map(size) : os_reserve(size);
+    struct slab_chunk *const chunk = map_unlocked(size);
     tsan_ignore_end();
     if (chunk) {
         chunk->older = older;

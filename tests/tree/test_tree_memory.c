@@ -138,6 +138,20 @@ TEST(test_clean_gives_back_what_a_visitor_deleted)
     pincache_tree_destroy(tree);
 }
 
+TEST(test_flush_gives_back_a_caches_nodes_and_records)
+{
+    const size_t before = resident(), count = shrunk(SANITIZED ? 10000 : 150000);
+    struct pincache *const cache = filled_cache(count);
+    const size_t full = resident();
+
+    assert_int_equal(pincache_flush(cache), 0);
+    /* A flush does not wait long for the collector, which a busy machine may keep from running. */
+    for (int i = 0; i < 20 && !SANITIZED && resident() > before + (full - before) / 3; i++)
+        assert_int_equal(pincache_flush(cache), 0);
+    check_growth(before, resident(), (full - before) / 3);
+    assert_int_equal(pincache_close(cache), 0);
+}
+
 static ssize_t write_slowly(void *stop, const char *text, size_t length)
 {
     (void)text;
@@ -224,6 +238,7 @@ int main(void)
         ENTRY(test_hundreds_of_writers_keep_a_tree_small),
         ENTRY(test_hundreds_of_writers_keep_a_cache_small),
         ENTRY(test_clean_gives_back_what_a_visitor_deleted),
+        ENTRY(test_flush_gives_back_a_caches_nodes_and_records),
         ENTRY(test_a_blocked_dump_holds_up_no_grace_period),
     };
     pthread_attr_t small;
