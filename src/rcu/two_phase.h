@@ -48,12 +48,6 @@ static inline void two_phase_wait(struct two_phase *counter)
     two_phase_wait_for(counter, FOREVER);
 }
 
-/* The same, until clock_now() passes @deadline. */
-static inline void two_phase_wait_until(struct two_phase *counter, int64_t deadline)
-{
-    two_phase_wait_for(counter, deadline - clock_now());
-}
-
 /* Forget the threads of a parent process. */
 void two_phase_reset(struct two_phase *counter);
 

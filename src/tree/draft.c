@@ -8,7 +8,7 @@
 
 enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };
 
-int(tree_init)(struct tree *tree, struct deferred *deferred, bool measured)
+int tree_init(struct tree *tree, struct deferred *deferred, bool measured)
 {
     const struct slab_type nodes = {
         .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),

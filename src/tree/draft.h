@@ -24,10 +24,6 @@ struct tree {
     _Alignas(CACHE_LINE) _Atomic(struct node *) root; /* NULL when empty */
     struct deferred *deferred;
     bool measured; /* whether it counts covered bytes */
-    struct {
-        struct slab items;
-        struct deferred deferred;
-    } arena; /* OLD FORM */
 };
 
 /* @tree must be zeroed. It adds one slab to @deferred, and goes when that is destroyed. Returns 0 or -ENOMEM. */
@@ -140,23 +136,5 @@ static inline void draft_drop(struct draft *draft, struct node *node)
 {
     draft->drop[draft->dropped++] = node;
 }
-
-/* OLD FORM: for src/cache, until it has its own slab. */
-static inline int tree_init_old(struct tree *tree, bool measured, const struct slab_type *items)
-{
-    int error = deferred_init(&tree->arena.deferred);
-
-    if (error)
-        return error;
-    error = tree_init(tree, &tree->arena.deferred, measured);
-    if (!error)
-        error = deferred_add_slab(&tree->arena.deferred, &tree->arena.items, items);
-    if (error)
-        deferred_destroy(&tree->arena.deferred);
-    return error;
-}
-#define tree_init(a, b, c) _Generic((c), const struct slab_type *: tree_init_old, default: tree_init)(a, b, c)
-#define arena_destroy(arena) deferred_destroy(&(arena)->deferred)
-#define draft_defer_item(draft, item) draft_defer(draft, &(draft)->tree->arena.items, item)
 
 #endif
