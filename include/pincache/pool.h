@@ -49,8 +49,8 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
  * Allocate @size registered bytes, aligned to @align: a power of two, or 0 for 16. They are not cleared.
  *
  * *@region, unless @region is NULL, is their registration, valid until the block is freed. If no free block fits, a new
- * segment is pinned. If there is no room for one, empty segments are given back first, and the call waits up to a
- * second for segments that other threads are adding or giving back.
+ * segment is pinned. Empty segments are given back first if the pool would pass three times the most that it has
+ * needed, or a limit. At a limit the call waits up to a second for segments that other threads are adding or removing.
  *
  * Return: 0; -EINVAL; -ENOMEM over max_bytes, for a size that overflows, or if memory has run out; -EAGAIN if other
  * leases fill the cache's limit; or the backend's error.
@@ -80,7 +80,7 @@ int pincache_pool_free(struct pincache_pool *pool, void *addr);
  *
  * Waits for other threads' unpins, except inside a callback of a cache.
  *
- * Return: how many segments; -EINVAL; or -EIO if an unpin failed, and they are kept for the next call to try again.
+ * Return: how many segments; -EINVAL; or -EIO if an unpin failed, and that segment is kept for the next call to retry.
  */
 int pincache_pool_compact(struct pincache_pool *pool);
 

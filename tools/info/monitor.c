@@ -99,7 +99,7 @@ static void check_costs_of_watching(void)
     if (has_small_huge_pages()) {
         finding("huge_pages", STATUS_NOTE,
                 "this machine uses small transparent huge pages, but a watched mapping gets none, and so faults more");
-        finding_remedy("Touch large buffers before their first use, or " USE_HOOKS);
+        finding_remedy("Touch large buffers before they are first acquired, or " USE_HOOKS);
     } else {
         finding("huge_pages", STATUS_OK,
                 "small transparent huge pages, which a watched mapping does not get, are off here anyway");
