@@ -18,4 +18,5 @@ test-build: $(B)/tools/restricted
 $(B)/obj/tools/tests/restricted.o tidy/tools/tests/restricted.c: private OBJECT_FLAGS = -Itests
 $(B)/tools/restricted: $(call objects,tools/tests/restricted.c tests/support/harness.c tests/support/deny.c)
 	@mkdir -p $(@D)
+	$(call say,LD)
 	$(LINK) $^ -lcmocka -o $@
