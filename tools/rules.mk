@@ -11,6 +11,7 @@ $(B)/pincache-info: $(OBJECTS_pincache-info)
 .PHONY: test-info
 test-info: all $(B)/tools/restricted
 	@scripts/quietly 'tools/tests/info.sh $(B)'
+	@scripts/quietly 'tools/tests/report.sh $(B)'
 
 # For tools/tests/rdma.sh, which runs in the guest of "make test".
 test-build: $(B)/tools/restricted

@@ -118,16 +118,28 @@ static bool is_notable(const struct pincache_stats *stats, uint64_t count)
     "PINCACHE_MAX_REGIONS."
 #define WAIT_LONGER "Raise the environment variable PINCACHE_MAX_IDLE, or set it to unlimited."
 
-/* A cached miss is a first use, or follows the end of a region. The commonest end, if it explains many, is blamed. */
-static struct advice advice_for_misses(const struct pincache_stats *stats)
+/* A flush counts as evictions too, so they are blamed on a limit only if one can have been reached. */
+static uint64_t forced_evictions(const struct totals *totals)
 {
-    const uint64_t commonest = MAX(stats->evictions, MAX(stats->invalidations, stats->expirations));
+    const struct pincache_stats *const worst = &totals->most_evicting;
+    const bool limited = worst->peak_pinned_bytes >= worst->max_bytes / 2 || worst->pins > worst->max_regions ||
+                         worst->max_device_bytes != SIZE_MAX || totals->stats.pin_failures;
+
+    return limited ? totals->stats.evictions : 0;
+}
+
+/* A cached miss is a first use, or follows the end of a region. The commonest end, if it explains many, is blamed. */
+static struct advice advice_for_misses(const struct totals *totals)
+{
+    const struct pincache_stats *const stats = &totals->stats;
+    const uint64_t evictions = forced_evictions(totals);
+    const uint64_t commonest = MAX(evictions, MAX(stats->invalidations, stats->expirations));
 
     if (commonest <= stats->misses / 4)
         return (struct advice){"most buffers are new, or are longer or need more rights than before",
                                "A first use always misses. If this goes on, reuse buffers, or take them from "
                                "<pincache/pool.h>."};
-    if (commonest == stats->evictions)
+    if (commonest == evictions)
         return (struct advice){"regions are evicted before their next use", RAISE_LIMITS};
     if (commonest == stats->invalidations)
         return (struct advice){"the program gives buffers back between uses", KEEP_BUFFERS};
@@ -168,7 +180,7 @@ static void advise_on_mappings(struct adviser *adviser)
                     cached ? "missed" : "went uncached", hotspot->count, advice_duration(hotspot->pin_nanoseconds).text,
                     log_size(hotspot->length).text, hotspot->addr)
                  .text,
-             cached ? advice_for_misses(stats) : advice_for_reason(hotspot->reason));
+             cached ? advice_for_misses(adviser->totals) : advice_for_reason(hotspot->reason));
         if (!cached)
             adviser->explained[hotspot->reason] += hotspot->count;
     }
@@ -192,12 +204,14 @@ static void advise_on_reasons(struct adviser *adviser)
 static void advise_on_counts(struct adviser *adviser)
 {
     const struct pincache_stats *const stats = &adviser->totals->stats, *const full = &adviser->totals->most_evicting;
+    const uint64_t evictions = forced_evictions(adviser->totals);
 
-    if (is_notable(stats, stats->evictions) && stats->evictions > stats->misses / 4)
+    if (is_notable(stats, evictions) && evictions > stats->misses / 4)
         tell(adviser,
-             phrase("%" PRIu64 " regions were evicted (at worst max_bytes is %s, with a peak of %s, and max_regions "
+             phrase("%" PRIu64
+                    " regions were evicted (where it was worst, max_bytes is %s, with a peak of %s, and max_regions "
                     "is %s)",
-                    stats->evictions, log_size(full->max_bytes).text, log_size(full->peak_pinned_bytes).text,
+                    evictions, log_size(full->max_bytes).text, log_size(full->peak_pinned_bytes).text,
                     log_count(full->max_regions).text)
                  .text,
              (struct advice){"the buffers in use do not fit", RAISE_LIMITS});

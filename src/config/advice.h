@@ -8,9 +8,8 @@
 struct totals {
     struct pincache_stats stats; /* only the additive members, and uncached_by */
     struct hotspots hotspots;
-    /* Of the cache that evicted most. */
-    struct pincache_stats most_evicting;
-    uint64_t probing_hits; /* those that made a system call */
+    struct pincache_stats most_evicting; /* of the cache that evicted most */
+    uint64_t probing_hits;               /* those that made a system call */
 };
 
 void totals_add(struct totals *totals, const struct snapshot *snapshot);

@@ -39,8 +39,10 @@ void json_append_string(struct json_text *text, const char *string)
             json_append(text, "%.*s", length, (const char *)bytes);
         else if (*bytes < ' ' || *bytes >= 0x80)
             json_append(text, "\\u%04x", *bytes < ' ' ? *bytes : 0xfffdU);
+        else if (*bytes == '"' || *bytes == '\\')
+            json_append(text, "\\%c", *bytes);
         else
-            json_append(text, "%s%c", strchr("\"\\", *bytes) ? "\\" : "", *bytes);
+            json_append_byte(text, (char)*bytes);
         bytes += length ? length : 1;
     }
     json_append(text, "\"");

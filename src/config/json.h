@@ -16,6 +16,13 @@ struct json_text {
 
 __attribute__((format(printf, 2, 3))) void json_append(struct json_text *text, const char *format, ...);
 
+static inline void json_append_byte(struct json_text *text, char byte)
+{
+    if (text->length + 1 < text->size)
+        text->buffer[text->length++] = byte;
+    text->buffer[text->length] = 0;
+}
+
 /* Append @string in quotes. It may hold any bytes: those that are not UTF-8 become U+FFFD. */
 void json_append_string(struct json_text *text, const char *string);
 

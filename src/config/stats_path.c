@@ -42,6 +42,6 @@ int stats_path_expand(const char *pattern, char buffer[PATH_MAX])
         if (*at == '%' && append_field(path, at[1]))
             at++;
         else
-            json_append(path, "%c", *at);
+            json_append_byte(path, *at);
     return path->length + 1 < path->size ? 0 : -ENAMETOOLONG;
 }

@@ -123,7 +123,7 @@ static bool judge(const char *path, const struct tally *tally)
     if (foreign && tally->utf16)
         warnx("%s is UTF-16; convert it with: iconv -f UTF-16 -t UTF-8", path);
     else if (foreign)
-        warnx("%s is not a statistics file of pincache, which has one JSON object a line; skipped", path);
+        warnx("%s is not a statistics file as pincache writes them, with one JSON object a line; skipped", path);
     else if (!tally->ours && !tally->later)
         warnx("%s has no whole line; a cache writes its first after a second of use, or at its close", path);
     else if (tally->other)

@@ -115,10 +115,7 @@ void json_read_string(struct json_reader *reader, char *string, size_t size)
         } else if (*reader->at == '\\') {
             append_utf8(&text, read_escape(reader));
         } else {
-            if (text.length + 1 < size)
-                string[text.length++] = *reader->at;
-            string[text.length] = 0;
-            reader->at++;
+            json_append_byte(&text, *reader->at++);
         }
     }
     expect(reader, "\"");
