@@ -16,7 +16,7 @@ struct pincache_pool {
     struct shards shards;
 
     pthread_mutex_t lock;  /* over all that follows; taken before a shard's */
-    struct segment *stuck; /* in no shard, and perhaps still pinned */
+    struct segment *stuck; /* in no shard, as their unpin failed */
     size_t bytes;          /* of all segments */
     size_t peak_needed;    /* the most bytes that were seen in segments with live blocks */
     unsigned transits;     /* going on now */
@@ -26,7 +26,7 @@ struct pincache_pool {
 /* Place a block that fitted in no shard: in a new segment, after giving back empty ones if need be. */
 int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *placement);
 
-/* Give back the empty segments, or @all of them whatever happens. Returns how many, or -EIO. */
+/* Give back the empty segments, or @all of them whatever happens. Returns how many, or -EIO if one is stuck. */
 int pool_shrink(struct pincache_pool *pool, bool all);
 
 #endif

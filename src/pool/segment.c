@@ -1,5 +1,6 @@
 #include "pool/segment.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -87,31 +88,33 @@ int segment_pin(const struct source *source, struct segment *segment)
     return 0;
 }
 
-static uint64_t unpin_failures(struct pincache *cache)
+static void revoke_segment(const struct source *source, struct segment *segment)
 {
-    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+    const struct pincache_region region = *segment->first.region;
+    const int error = pincache_revoke(segment->lease);
 
-    pincache_get_stats(cache, &stats);
-    return stats.unpin_failures;
+    segment->lease = NULL;
+    /* -EBUSY means that a caller leases it too, which does not keep the segment from going back. */
+    segment->stuck = error && error != -EBUSY;
+    /* Callers may have acquired parts of it with other rights. */
+    pincache_invalidate(source->cache, region.addr, region.length);
 }
 
-bool segments_unpin(const struct source *source, struct segment *list)
+void segments_unpin(const struct source *source, struct segment *list)
 {
-    /* The cache does not say whose unpin failed, so any failure counts as ours. */
-    const uint64_t failures = unpin_failures(source->cache);
+    bool retry = false;
 
     for (struct segment *segment = list; segment; segment = segment->next) {
-        if (!segment->lease)
-            continue;
-        const struct pincache_region region = *pincache_lease_region(segment->lease);
-        pincache_release(segment->lease);
-        segment->lease = NULL;
-        pincache_invalidate(source->cache, region.addr, region.length);
+        retry |= segment->stuck;
+        if (segment->lease)
+            revoke_segment(source, segment);
     }
-    /* Twice: the first may only wait for a thread that failed before we began to count, and still had the region. */
-    pincache_evict(source->cache, 0);
-    pincache_evict(source->cache, 0);
-    return unpin_failures(source->cache) == failures;
+    /* After a failed revoke there is no lease to ask about. Only a flush tells that no unpin is still failing. */
+    if (!retry)
+        pincache_evict(source->cache, 0);
+    else if (pincache_flush(source->cache) == 0)
+        for (struct segment *segment = list; segment; segment = segment->next)
+            segment->stuck = false;
 }
 
 void segment_give_back(const struct source *source, struct segment *segment)

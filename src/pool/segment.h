@@ -18,6 +18,7 @@ struct segment {
     void *addr;         /* as the source gave it */
     size_t size;
     struct pincache_lease *lease;
+    bool stuck; /* its lease is gone, but its unpin failed */
     struct segment *next;
 };
 
@@ -29,8 +30,8 @@ struct segment *segment_obtain(const struct source *source, size_t size, size_t 
 
 int segment_pin(const struct source *source, struct segment *segment);
 
-/* Unpin a list of segments, as far as nobody else leases them. False if one may have failed; it can be tried again. */
-bool segments_unpin(const struct source *source, struct segment *list);
+/* Unpin a list of segments, as far as nobody else leases them. Those that stay stuck can be passed again. */
+void segments_unpin(const struct source *source, struct segment *list);
 
 void segment_give_back(const struct source *source, struct segment *segment);
 

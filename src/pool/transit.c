@@ -142,44 +142,38 @@ static struct segment *withdraw(struct pincache_pool *pool, bool all)
     return leaving;
 }
 
-static void keep_stuck(struct pincache_pool *pool, struct segment *list)
+static void keep_stuck(struct pincache_pool *pool, struct segment *segment)
 {
-    struct segment *last = list;
-
-    while (last->next)
-        last = last->next;
     pthread_mutex_lock(&pool->lock);
-    last->next = pool->stuck;
-    pool->stuck = list;
-    end_transit(pool, 0, false);
+    segment->next = pool->stuck;
+    pool->stuck = segment;
     pthread_mutex_unlock(&pool->lock);
 }
 
 int pool_shrink(struct pincache_pool *pool, bool all)
 {
-    /* While some other region will not unpin, segments could only get stuck. They are better left in use. */
-    if (!all && !segments_unpin(&pool->source, NULL))
-        return -EIO;
-
     struct segment *leaving = withdraw(pool, all);
     size_t freed = 0;
-    int count = 0;
+    int count = 0, error = 0;
 
     if (!leaving)
         return 0;
-    if (!segments_unpin(&pool->source, leaving) && !all) {
-        keep_stuck(pool, leaving);
-        return -EIO;
-    }
-    for (struct segment *next; leaving; leaving = next, count++) {
+    segments_unpin(&pool->source, leaving);
+    for (struct segment *next; leaving; leaving = next) {
         next = leaving->next;
-        freed += leaving->size;
-        segment_give_back(&pool->source, leaving);
+        if (leaving->stuck && !all) {
+            keep_stuck(pool, leaving);
+            error = -EIO;
+        } else {
+            freed += leaving->size;
+            count++;
+            segment_give_back(&pool->source, leaving);
+        }
     }
     pthread_mutex_lock(&pool->lock);
-    end_transit(pool, freed, true);
+    end_transit(pool, freed, count > 0);
     pthread_mutex_unlock(&pool->lock);
-    return count;
+    return error ? error : count;
 }
 
 static uint64_t changes_now(struct pincache_pool *pool)

@@ -71,21 +71,28 @@ TEST(test_a_segment_is_kept_until_its_unpin_succeeds)
     }
 }
 
-TEST(test_another_region_that_will_not_unpin_costs_the_pool_no_segment)
+static int refuse_the_fake_page(struct recorder *recorder, const struct registration *registration)
 {
-    struct rig *const rig = rig_open(
-        (struct rig_options){.segment_size = SEGMENT, .max_bytes = 2 * SEGMENT, .reclaim = PINCACHE_RECLAIM_MANUAL});
-    char *const block = rig_alloc(rig, SEGMENT, 0);
+    (void)recorder;
+    return registration->region.addr == fake_page(0) ? -EBUSY : 0;
+}
 
-    rig_free(rig, rig_alloc(rig, SEGMENT, 0));
-    set(&rig->unpin_error, EBUSY);
-    use(rig->recorder, fake_page(0), PAGE, PINCACHE_UNCACHED);
-    assert_int_equal(rig_refusal(rig, 2 * SEGMENT, 0), -ENOMEM);
-    assert_int_equal(pincache_pool_compact(rig->pool), -EIO);
-    rig_alloc(rig, SEGMENT, 0);
-    rig_free(rig, block);
-    set(&rig->unpin_error, 0);
-    rig_close(rig, 0);
+TEST(test_another_region_that_will_not_unpin_does_not_hinder_the_pool)
+{
+    struct recorder *const recorder = open_manual();
+    struct pincache_pool *pool;
+    void *block;
+
+    recorder->on_unpin = refuse_the_fake_page;
+    use(recorder, fake_page(0), PAGE, PINCACHE_UNCACHED);
+    assert_int_equal(pincache_pool_create(recorder->cache, NULL, &pool), 0);
+    assert_int_equal(pincache_pool_alloc(pool, 1, 0, &block, NULL), 0);
+    assert_int_equal(pincache_pool_free(pool, block), 0);
+    assert_int_equal(pincache_pool_compact(pool), 1);
+    assert_int_equal(get(&recorder->unpins), 1);
+    pincache_pool_destroy(pool);
+    recorder->on_unpin = NULL;
+    recorder_close(recorder);
 }
 
 TEST(test_destroy_gives_back_everything_though_unpins_fail)
@@ -360,7 +367,7 @@ int main(void)
         ENTRY(test_compact_gives_back_the_empty_segments_unpinned),
         ENTRY(test_a_segment_that_a_caller_leases_goes_back_and_is_unpinned_later),
         ENTRY(test_a_segment_is_kept_until_its_unpin_succeeds),
-        ENTRY(test_another_region_that_will_not_unpin_costs_the_pool_no_segment),
+        ENTRY(test_another_region_that_will_not_unpin_does_not_hinder_the_pool),
         ENTRY(test_destroy_gives_back_everything_though_unpins_fail),
         ENTRY(test_a_failure_of_the_source_or_of_pin_loses_nothing),
         ENTRY(test_what_the_source_adds_is_used),

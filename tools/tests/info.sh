@@ -31,7 +31,7 @@ test_options() {
 
 test_every_topic_is_covered() {
     local topic
-    for topic in version settings monitor vector membarrier memlock rdma io_uring; do
+    for topic in version settings monitor memory mprotect vector membarrier memlock rdma io_uring; do
         has "^(ok|note|problem) +$topic " "$info"
     done
     finds 0 vector ".path == \"$(grep -owm1 'avx2\|asimd' /proc/cpuinfo | sed s/asimd/neon/ | grep . || echo scalar)\""
@@ -40,6 +40,16 @@ test_every_topic_is_covered() {
 test_settings() {
     finds 0 settings '.max_bytes == 1572864 and .max_regions == null and .log == "debug" and .stats' \
         env PINCACHE_MAX_BYTES='1.5 MiB' PINCACHE_MAX_REGIONS=unlimited PINCACHE_LOG=Debug PINCACHE_STATS=1
+    finds 0 settings '.max_idle_ms == 300000 and .max_device_bytes == 1024 and .check' \
+        env PINCACHE_MAX_IDLE='5 min' PINCACHE_MAX_DEVICE_BYTES=1K PINCACHE_CHECK=1
+    finds 0 settings '.max_idle_ms == null and .max_device_bytes == null'
+    lacks '\(null\)|18446744073709551615|4294967295' env PINCACHE_MAX_{BYTES,REGIONS,IDLE}=unlimited "$info"
+    finds 1 variable '.summary | contains("with its unit")' env PINCACHE_MAX_IDLE=5
+    finds 0 variable '.summary | contains("cannot be written")' env PINCACHE_STATS_FILE="$work/none/%p"
+    finds 0 settings '.stats_file | endswith("trial.%p")' env PINCACHE_STATS_FILE="$work/trial.%p"
+    lacks trial ls "$work"
+    finds 1 settings '.remedy | contains("LD_PRELOAD=/")' env PINCACHE_MONITOR=hooks
+    finds 0 variable '.summary | contains("is wide")' env PINCACHE_MONITOR=wide
     finds 0 settings '.monitor == "off"' env PINCACHE_MONITOR=off
     finds 0 variable '.status == "problem" and (.remedy | contains("PINCACHE_MONITOR"))' env PINCACHE_MONITOR=off
     finds 0 variable '.summary | startswith("PINCACHE_MAXBYTES is not")' env PINCACHE_MAXBYTES=1M
@@ -57,11 +67,17 @@ test_a_stricter_kernel() {
     finds 0 monitor '.status == "problem" and (.remedy | contains("seccomp"))' "$restricted" no-userfaultfd
     finds 0 settings '.monitor == "off"' "$restricted" no-userfaultfd
     finds 1 settings '.status == "problem"' env PINCACHE_MONITOR=kernel "$restricted" no-userfaultfd
+    finds 0 memory '([.auto[]] | any | not) and .wide.shared and .wide.heap and .hooks.library and
+        (.hooks.unreadable | not)' "$restricted" no-userfaultfd
+    finds 0 mprotect '.status == "note"' setarch --uname-2.6
     finds 0 membarrier '.status == "note"' "$restricted" no-membarrier
 }
 
 test_a_working_monitor() {
     finds 0 monitor '.works' env PINCACHE_MONITOR=off
+    finds 0 memory '.auto.heap and .auto.stack and .auto.shared == false and .auto.library == false and
+        .auto.unreadable == false and .wide.shared'
+    finds 0 debuggers '.remedy | contains("PINCACHE_MONITOR=hooks")'
     finds 0 mappings '.status == "note"' "$restricted" no-procmap-query
     finds 0 hooks '(.in_force | not) and (.remedy | contains("LD_PRELOAD=/"))'
     local hooks
