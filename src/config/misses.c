@@ -46,7 +46,7 @@ static int64_t look_up(struct hotspot *use)
         snprintf(use->name, sizeof(use->name), "%s%.*s", length > most ? "..." : "", (int)most,
                  mapping.name + (length > most ? length - most : 0));
     else
-        strcpy(use->name, found ? "anonymous memory" : "memory outside any mapping");
+        snprintf(use->name, sizeof(use->name), "%s", found ? "anonymous memory" : "memory outside any mapping");
     for (char *at = use->name; *at; at++)
         if ((unsigned char)*at < ' ')
             *at = '?';
@@ -62,7 +62,7 @@ static bool name_from_table(const struct misses *misses, struct hotspot *use, in
 
     if (misses->paid_until - now < (known ? BUCKET / 2 : BUCKET))
         return false;
-    strcpy(use->name, known ? known->name : "memory that was not looked up");
+    snprintf(use->name, sizeof(use->name), "%s", known ? known->name : "memory that was not looked up");
     use->start = known ? known->start : 0;
     use->end = known ? known->end : 0;
     return true;

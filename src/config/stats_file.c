@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/fork.h"
 #include "base/log.h"
 #include "base/os.h"
 #include "config/stats_path.h"
@@ -90,7 +89,7 @@ static void *run(void *argument)
 }
 
 /* A hash of the last path that was warned of. All caches of a process normally share one. */
-FORK_WIPED(_Atomic uint64_t, warned_of);
+static _Atomic uint64_t warned_of;
 
 static void warn_once(const char *path, int error)
 {
@@ -98,7 +97,7 @@ static void warn_once(const char *path, int error)
 
     for (const char *at = path; *at; at++)
         hash = hash * 31 + (unsigned char)*at;
-    if (atomic_exchange_explicit(warned_of, hash, memory_order_relaxed) != hash)
+    if (atomic_exchange_explicit(&warned_of, hash, memory_order_relaxed) != hash)
         log_line("cannot write statistics to %.500s (%s); set the environment variable PINCACHE_STATS_FILE to a path "
                  "that this process can write, in a directory that exists",
                  path, strerror(-error));

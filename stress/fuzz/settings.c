@@ -46,6 +46,7 @@ static size_t binary_unit(const char *unit)
 
 static size_t time_unit(const char *unit)
 {
+    EXPECT(unit);
     if (strncasecmp(unit, "ms", 2) == 0 || strncasecmp(unit, "mil", 3) == 0)
         return 1;
     const int letter = *unit | ' ';

@@ -90,7 +90,7 @@ static void use_after_moving(void)
 
 static void *lend(void *context, size_t *size)
 {
-    (void)size;
+    *size = 16 * (size_t)sysconf(_SC_PAGESIZE);
     return context;
 }
 
