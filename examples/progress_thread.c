@@ -1,54 +1,54 @@
 /*
- * A small runtime with one progress thread, and no thread of the cache's own to unpin.
+ * A rendezvous protocol between two processes. The receiver is a progress thread, which never waits for the cache.
  *
- * Workers map a buffer, post RDMA writes from it with the lease as wr_id, wait, and unmap it without telling the cache.
- * The progress thread polls the completions, releases their leases and unpins what has died. When there is nothing to
- * do it sleeps on the completion channel and the cache's descriptor.
+ *     sender                                     receiver
+ *     lease a piece        -- offer: key -->     lease a place for it, asynchronously
+ *                          <-- RDMA read --      read it when the lease comes
+ *     end the lease        <-- done --           check it, and end the lease
+ *
+ * Some messages are longer than either side may pin. The sender unmaps each without telling the cache.
  *
  * Exit status: 0, 1 on a failure, or 3 if there is no RDMA device.
  */
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <semaphore.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <pincache/verbs.h>
 
 #include "../tools/copy/loopback.h"
 
-enum {
-    WORKERS = 3,
-    MESSAGES = 20,      /* of each worker */
-    COPIES = 4,         /* of each message, as if for so many peers */
-    LENGTH = 64 * 1024, /* of a message */
-    BUDGET = 8,         /* unpins between two looks at the completions */
+enum { MESSAGES = 8, PIECE = 64 * 1024, MAX_PIECES = 8, SENDER_LIMIT = 6 * PIECE, RECEIVER_LIMIT = 3 * PIECE };
+
+/* The sender's offer of one piece. The receiver sends it back to say that it is done. */
+struct offer {
+    struct pincache_verbs_keys keys;
+    const char *message;
+    size_t offset;
+    char contents; /* every byte of it, for the check */
 };
 
-struct worker {
-    pthread_t thread;
-    struct runtime *runtime;
-    struct ibv_qp *qp; /* connected to itself */
-    sem_t completed;
-    char inbox[COPIES][LENGTH]; /* what the peers would own */
+/* A piece on its way to the receiver's inbox. */
+struct piece {
+    struct offer offer;
+    struct pincache_lease *lease;
 };
 
-struct runtime {
-    struct device device;
-    struct pincache *cache;
-    struct ibv_comp_channel *channel;
-    struct ibv_cq *cq;
-    int stop_fd;
-    _Atomic unsigned posted;
-    unsigned unpinned, sleeps; /* the progress thread's */
-    struct worker workers[WORKERS];
-};
+/* This process's end of the connection. */
+static struct device device;
+static struct pincache *cache;
+static struct ibv_comp_channel *channel;
+static struct ibv_cq *cq;
+static struct ibv_qp *qp;
+static int peer; /* a socket, for all but the data */
+static char *inbox;
+static unsigned pieces, deferred;
 
 /* @error is 0 or a positive errno. */
 static void must(int error, const char *what)
@@ -66,190 +66,192 @@ static void *made(void *object, const char *what)
     return object;
 }
 
-static const struct ibv_mr *mr_of(const struct pincache_lease *lease)
+static char *map(size_t length)
 {
-    return pincache_verbs_mr(pincache_lease_region(lease));
+    char *const memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    return made(memory == MAP_FAILED ? NULL : memory, "map a buffer");
 }
 
-static void post_write(const struct worker *worker, const char *from, struct keyed to)
+static void tell(const void *words, size_t size)
 {
-    struct pincache_lease *lease;
-
-    must(-pincache_acquire(worker->runtime->cache, from, LENGTH, 0, &lease), "register a message");
-    struct ibv_sge source = {(uintptr_t)from, LENGTH, mr_of(lease)->lkey};
-    struct ibv_send_wr *refused, request = {.wr_id = (uintptr_t)lease,
-                                            .sg_list = &source,
-                                            .num_sge = 1,
-                                            .opcode = IBV_WR_RDMA_WRITE,
-                                            .wr.rdma = {(uintptr_t)to.addr, to.key}};
-
-    /* Pairs with complete_writes(). The device orders this hand-over too, but C and ThreadSanitizer do not know. */
-    atomic_fetch_add_explicit(&worker->runtime->posted, 1, memory_order_release);
-    must(ibv_post_send(worker->qp, &request, &refused), "post a write");
+    must(send(peer, words, size, MSG_NOSIGNAL) < 0 ? errno : 0, "reach the other process");
 }
 
-static void send_message(struct worker *worker, uint32_t rkey, int contents)
+/* Returns false if the other process has gone. */
+static bool hear(void *words, size_t size)
 {
-    char *const message = mmap(NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    must(message == MAP_FAILED ? errno : 0, "map a message");
-    memset(message, contents, LENGTH);
-    for (int i = 0; i < COPIES; i++)
-        post_write(worker, message, (struct keyed){worker->inbox[i], rkey});
-    for (int left = COPIES; left;)
-        left -= sem_wait(&worker->completed) == 0;
-    /* The address is often that of an earlier message, whose key would deliver that one's bytes. */
-    for (int i = 0; i < COPIES; i++)
-        must(memcmp(worker->inbox[i], message, LENGTH) ? EBADMSG : 0, "deliver the right bytes");
-    munmap(message, LENGTH);
+    return recv(peer, words, size, 0) == (ssize_t)size;
 }
 
-static void *work(void *argument)
+/* The sender may block. It offers pieces until the cache has no quota left, and then waits for one to be done. */
+static void send_message(const char *message, size_t length, bool last_use)
 {
-    struct worker *const worker = argument;
-    const int first = 1 + (int)(worker - worker->runtime->workers) * MESSAGES;
-    struct pincache_lease *inbox;
+    for (size_t offset = 0, out = 0; offset < length || out;) {
+        struct offer offer = {.message = message, .offset = offset, .contents = message[0]};
+        int error = -EAGAIN;
 
-    must(-pincache_acquire(worker->runtime->cache, worker->inbox, sizeof(worker->inbox), PINCACHE_REMOTE_WRITE, &inbox),
-         "register an inbox");
-    for (int i = 0; i < MESSAGES; i++)
-        send_message(worker, mr_of(inbox)->rkey, first + i);
-    pincache_release(inbox);
-    return NULL;
-}
-
-/* Returns whether there was any completion. */
-static bool complete_writes(struct runtime *runtime)
-{
-    struct ibv_wc completions[COPIES];
-    const int count = ibv_poll_cq(runtime->cq, COPIES, completions);
-
-    must(count < 0 ? EIO : 0, "poll the completion queue");
-    /* Pairs with post_write(): a worker's last look at its region comes before the release. */
-    (void)atomic_load_explicit(&runtime->posted, memory_order_acquire);
-    for (int i = 0; i < count; i++) {
-        /* A write that failed has its wr_id too, and its lease must end like any other. */
-        pincache_release((struct pincache_lease *)(uintptr_t)completions[i].wr_id);
-        must(completions[i].status == IBV_WC_SUCCESS ? 0 : EIO, "complete a write");
-        for (int w = 0; w < WORKERS; w++)
-            if (runtime->workers[w].qp->qp_num == completions[i].qp_num)
-                sem_post(&runtime->workers[w].completed);
+        if (offset < length)
+            error = pincache_verbs_acquire(cache, message + offset, PIECE, PINCACHE_REMOTE_READ, &offer.keys);
+        if (!error) {
+            tell(&offer, sizeof(offer));
+            offset += PIECE, out++, pieces++;
+            continue;
+        }
+        must(error == -EAGAIN && out ? 0 : -error, "register a piece");
+        must(hear(&offer, sizeof(offer)) ? 0 : EPIPE, "hear from the receiver");
+        out--;
+        /* A released key stays good, for the next hit. A revoked one dies now, or with -EBUSY, after its last lease. */
+        if (!last_use)
+            pincache_release(offer.keys.lease);
+        else if ((error = pincache_revoke(offer.keys.lease)) != -EBUSY)
+            must(-error, "revoke a key");
     }
-    return count > 0;
 }
 
-/* Returns whether anything was done. */
-static bool make_progress(struct runtime *runtime)
+static void run_sender(void)
 {
-    const bool completed = complete_writes(runtime);
-    const int unpinned = pincache_progress(runtime->cache, BUDGET);
+    for (int i = 0; i < MESSAGES; i++) {
+        const size_t length = (size_t)PIECE << i % 4;
+        char *const message = memset(map(length), 'a' + i, length);
 
-    must(unpinned < 0 ? -unpinned : 0, "make progress");
-    runtime->unpinned += (unsigned)unpinned;
-    return completed || unpinned;
+        send_message(message, length, false);
+        send_message(message, length, i % 2);
+        /* The next message often gets this address, and a stale key would then deliver this one's bytes. */
+        munmap(message, length);
+    }
 }
 
-/* Returns false when it is time to stop. */
-static bool sleep_until_needed(struct runtime *runtime)
+/* The piece has its lease. This runs at once after a hit, and inside pincache_progress() after a miss. */
+static void read_piece(void *context, int error, struct pincache_lease *lease)
 {
-    enum { CHANNEL, CACHE, STOP, DESCRIPTORS };
-    struct pollfd wanted[DESCRIPTORS] = {
-        [CHANNEL] = {.fd = runtime->channel->fd, .events = POLLIN},
-        [CACHE] = {.fd = pincache_fd(runtime->cache), .events = POLLIN},
-        [STOP] = {.fd = runtime->stop_fd, .events = POLLIN},
-    };
-    struct ibv_cq *cq;
-    void *context;
+    struct piece *const piece = context;
+    const struct offer *const offer = &piece->offer;
 
-    /* The channel tells only of completions after this, so look once more. The cache's descriptor needs no arming. */
-    must(ibv_req_notify_cq(runtime->cq, 0), "arm the completion queue");
-    if (complete_writes(runtime))
-        return true;
-    runtime->sleeps++;
-    must(poll(wanted, DESCRIPTORS, -1) < 0 && errno != EINTR ? errno : 0, "sleep");
-    if (wanted[CHANNEL].revents && ibv_get_cq_event(runtime->channel, &cq, &context) == 0)
-        ibv_ack_cq_events(cq, 1);
-    return wanted[CACHE].revents || !wanted[STOP].revents;
+    must(-error, "register the inbox");
+    piece->lease = lease;
+    struct ibv_sge place = {(uintptr_t)(inbox + offer->offset), PIECE,
+                            pincache_verbs_mr(pincache_lease_region(lease))->lkey};
+    struct ibv_send_wr *refused, request = {.wr_id = (uintptr_t)piece,
+                                            .sg_list = &place,
+                                            .num_sge = 1,
+                                            .opcode = IBV_WR_RDMA_READ,
+                                            .wr.rdma = {(uintptr_t)(offer->message + offer->offset), offer->keys.rkey}};
+    must(ibv_post_send(qp, &request, &refused), "post a read");
 }
 
-static void *progress_thread(void *argument)
+/* There is no queue of our own: a request that lacks quota waits in the cache. */
+static void accept_offer(const struct offer *offer)
 {
-    struct runtime *const runtime = argument;
+    struct piece *const piece = made(malloc(sizeof(*piece)), "allocate");
+    struct pincache_lease *lease = NULL;
 
-    while (make_progress(runtime) || sleep_until_needed(runtime))
-        continue;
-    return NULL;
+    piece->offer = *offer;
+    const int result =
+        pincache_acquire_async(cache, inbox + offer->offset, PIECE, PINCACHE_LOCAL_WRITE, read_piece, piece, &lease);
+    if (result == -EINPROGRESS)
+        deferred++;
+    else
+        read_piece(piece, result, lease);
 }
 
-static void open_worker(struct worker *worker, struct runtime *runtime)
+static void finish_piece(const struct ibv_wc *completion)
 {
-    struct ibv_qp_init_attr wanted = {.send_cq = runtime->cq,
-                                      .recv_cq = runtime->cq,
-                                      .cap = {.max_send_wr = COPIES, .max_send_sge = 1},
+    struct piece *const piece = (struct piece *)(uintptr_t)completion->wr_id;
+    char *const bytes = inbox + piece->offer.offset;
+
+    /* A read that failed completes too, and its lease must end like any other. */
+    pincache_release(piece->lease);
+    must(completion->status == IBV_WC_SUCCESS ? 0 : EIO, "complete a read");
+    must(*bytes == piece->offer.contents && !memcmp(bytes, bytes + 1, PIECE - 1) ? 0 : EBADMSG, "get the right bytes");
+    memset(bytes, 0, PIECE);
+    tell(&piece->offer, sizeof(piece->offer));
+    free(piece);
+    pieces++;
+}
+
+/* The progress loop. Its only wait is the poll(). */
+static void run_receiver(void)
+{
+    enum { PEER, CHANNEL, CACHE, DESCRIPTORS };
+    struct pollfd ready[DESCRIPTORS] = {{peer, POLLIN, 0}, {channel->fd, POLLIN, 0}, {pincache_fd(cache), POLLIN, 0}};
+    struct ibv_wc completion;
+    struct offer offer;
+    void *unused;
+
+    inbox = map((size_t)MAX_PIECES * PIECE);
+    for (;;) {
+        /* The channel tells only of later completions, so arm it first. The cache's descriptor needs no arming. */
+        must(ibv_req_notify_cq(cq, 0), "arm the completion queue");
+        while (ibv_poll_cq(cq, 1, &completion) == 1)
+            finish_piece(&completion);
+        if (poll(ready, DESCRIPTORS, -1) < 0)
+            continue;
+        if (ready[CHANNEL].revents && ibv_get_cq_event(channel, &cq, &unused) == 0)
+            ibv_ack_cq_events(cq, 1);
+        if (ready[CACHE].revents)
+            pincache_progress(cache, MAX_PIECES);
+        if (ready[PEER].revents && !hear(&offer, sizeof(offer)))
+            return;
+        if (ready[PEER].revents)
+            accept_offer(&offer);
+    }
+}
+
+static void open_connection(size_t max_bytes)
+{
+    const struct pincache_config config = {.struct_size = sizeof(config), .max_bytes = max_bytes};
+    uint32_t peer_number;
+
+    must(-pincache_verbs_open(device.pd, 0, &config, &cache), "open the cache");
+    channel = made(ibv_create_comp_channel(device.context), "create a completion channel");
+    cq = made(ibv_create_cq(device.context, MAX_PIECES, NULL, channel, 0), "create a completion queue");
+    struct ibv_qp_init_attr wanted = {.send_cq = cq,
+                                      .recv_cq = cq,
+                                      .cap = {.max_send_wr = MAX_PIECES, .max_send_sge = 1},
                                       .qp_type = IBV_QPT_RC,
                                       .sq_sig_all = 1};
-
-    worker->runtime = runtime;
-    sem_init(&worker->completed, 0, 0);
-    worker->qp = made(ibv_create_qp(runtime->device.pd, &wanted), "create a queue pair");
-    must(device_connect(&runtime->device, worker->qp, worker->qp->qp_num, IBV_ACCESS_REMOTE_WRITE),
-         "connect a queue pair");
+    qp = made(ibv_create_qp(device.pd, &wanted), "create a queue pair");
+    tell(&qp->qp_num, sizeof(qp->qp_num));
+    must(hear(&peer_number, sizeof(peer_number)) ? 0 : EPIPE, "hear from the other process");
+    must(device_connect(&device, qp, peer_number, IBV_ACCESS_REMOTE_READ), "connect the queue pair");
 }
 
-static void open_runtime(struct runtime *runtime)
+/* The cache closes after the queue pair and before the protection domain. */
+static void close_connection(const char *role)
 {
-    const struct pincache_config config = {.struct_size = sizeof(config), .reclaim = PINCACHE_RECLAIM_MANUAL};
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
 
-    must(-pincache_verbs_open(runtime->device.pd, 0, &config, &runtime->cache), "open the cache");
-    runtime->channel = made(ibv_create_comp_channel(runtime->device.context), "create a completion channel");
-    runtime->cq = made(ibv_create_cq(runtime->device.context, WORKERS * COPIES, NULL, runtime->channel, 0),
-                       "create a completion queue");
-    runtime->stop_fd = eventfd(0, EFD_CLOEXEC);
-    must(runtime->stop_fd < 0 ? errno : 0, "create an eventfd");
-    for (int i = 0; i < WORKERS; i++)
-        open_worker(&runtime->workers[i], runtime);
-}
-
-/* No write is in flight and the progress thread has ended, so no lease is out. The cache goes before its domain. */
-static void close_runtime(struct runtime *runtime)
-{
-    for (int i = 0; i < WORKERS; i++) {
-        ibv_destroy_qp(runtime->workers[i].qp);
-        sem_destroy(&runtime->workers[i].completed);
-    }
-    ibv_destroy_cq(runtime->cq);
-    ibv_destroy_comp_channel(runtime->channel);
-    close(runtime->stop_fd);
-    must(-pincache_close(runtime->cache), "close the cache");
-    device_close(&runtime->device);
+    pincache_get_stats(cache, &stats);
+    printf("%s: %u pieces, %u of them deferred; %llu hits, %llu registrations\n", role, pieces, deferred,
+           (unsigned long long)stats.hits, (unsigned long long)stats.pins);
+    ibv_destroy_qp(qp);
+    ibv_destroy_cq(cq);
+    ibv_destroy_comp_channel(channel);
+    must(-pincache_close(cache), "close the cache");
+    device_close(&device);
 }
 
 int main(void)
 {
-    static struct runtime runtime;
-    struct pincache_stats stats = {.struct_size = sizeof(stats)};
-    pthread_t progress;
-    const int error = device_open(&runtime.device);
+    int ends[2], status = 0;
 
+    must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) ? errno : 0, "make a pair of sockets");
+    const pid_t child = fork();
+    const bool sender = child == 0;
+    must(child < 0 ? errno : 0, "start the sender");
+    peer = ends[sender];
+    close(ends[!sender]);
+
+    const int error = device_open(&device);
     if (error == ENODEV) {
-        fprintf(stderr, "progress_thread: there is no RDMA device; scripts/softroce-run provides one\n");
+        if (!sender)
+            fputs("progress_thread: there is no RDMA device; scripts/softroce-run provides one\n", stderr);
         return 3;
     }
     must(error, "open the RDMA device");
-    open_runtime(&runtime);
-
-    must(pthread_create(&progress, NULL, progress_thread, &runtime), "start a thread");
-    for (int i = 0; i < WORKERS; i++)
-        must(pthread_create(&runtime.workers[i].thread, NULL, work, &runtime.workers[i]), "start a thread");
-    for (int i = 0; i < WORKERS; i++)
-        pthread_join(runtime.workers[i].thread, NULL);
-    eventfd_write(runtime.stop_fd, 1);
-    pthread_join(progress, NULL);
-
-    must(-pincache_get_stats(runtime.cache, &stats), "read the statistics");
-    printf("%u writes checked: %llu hits, %llu registrations; the progress thread unpinned %u and slept %u times\n",
-           atomic_load_explicit(&runtime.posted, memory_order_relaxed), (unsigned long long)stats.hits,
-           (unsigned long long)stats.pins, runtime.unpinned, runtime.sleeps);
-    close_runtime(&runtime);
-    return 0;
+    open_connection(sender ? SENDER_LIMIT : RECEIVER_LIMIT);
+    (sender ? run_sender : run_receiver)();
+    close_connection(sender ? "sender" : "receiver");
+    return !sender && (waitpid(child, &status, 0) < 0 || status);
 }

@@ -49,6 +49,14 @@ int pincache_verbs_open(struct ibv_pd *pd, unsigned extra_access, const struct p
                         struct pincache **cache);
 
 /**
+ * As pincache_acquire() on a cache of pincache_verbs_open(), and gives the keys too. This is the fastest way to them: a
+ * hit does not read the struct ibv_mr.
+ */
+PINCACHE_ADDRESS_ONLY(2)
+int pincache_verbs_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                           struct pincache_verbs_keys *keys);
+
+/**
  * Lease the whole of @allocation from a cache of pincache_verbs_open(). A miss registers it with ibv_reg_dmabuf_mr().
  *
  * This is pincache_acquire_tagged() with PINCACHE_DEVICE added to @flags. The keys serve every address of the

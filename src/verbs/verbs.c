@@ -158,6 +158,12 @@ int pincache_verbs_open(struct ibv_pd *pd, unsigned extra_access, const struct p
     return error;
 }
 
+int pincache_verbs_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
+                           struct pincache_verbs_keys *keys)
+{
+    return pincache_acquire_keyed(cache, addr, length, flags, (struct pincache_keyed *)keys);
+}
+
 int pincache_verbs_acquire_dmabuf(struct pincache *cache, const struct pincache_dmabuf *allocation, unsigned flags,
                                   struct pincache_verbs_keys *keys)
 {

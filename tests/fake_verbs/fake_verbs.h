@@ -60,12 +60,12 @@ struct fake_verbs_region {
 };
 
 /* Replace all the settings. NULL clears them. */
-void fake_verbs_set(const struct fake_verbs_settings *settings);
+void fake_verbs_set(const struct fake_verbs_settings *wanted);
 
 struct fake_verbs_counts fake_verbs_counts(void);
 
-/* Whether @key is the lkey or the rkey of a region that is registered now. @region may be NULL. */
-bool fake_verbs_find(uint32_t key, struct fake_verbs_region *region);
+/* Whether @key is the lkey or the rkey of a region that is registered now. @found may be NULL. */
+bool fake_verbs_find(uint32_t key, struct fake_verbs_region *found);
 
 /* A new protection domain on a context that stays open. */
 struct ibv_pd *fake_verbs_pd(void);

@@ -1,10 +1,8 @@
 /* The io_uring backend, on the real kernel. */
-#include <liburing.h>
 #include <pincache/pool.h>
-#include <pincache/uring.h>
 #include <sys/resource.h>
 
-#include "support/reuse.h"
+#include "ring.h"
 
 static struct io_uring ring;
 
@@ -12,10 +10,9 @@ static struct pincache *open_ring(unsigned setup, enum pincache_monitor monitor)
 {
     const struct pincache_config config = {.struct_size = sizeof(config), .monitor = monitor};
     struct pincache *cache;
-    const int error = io_uring_queue_init(4, &ring, setup);
 
-    if (error)
-        lacks("io_uring", -error);
+    require_ring(setup);
+    assert_int_equal(io_uring_queue_init(4, &ring, setup), 0);
     assert_int_equal(pincache_uring_open(&ring, monitor ? &config : NULL, &cache), 0);
     return cache;
 }
@@ -26,29 +23,12 @@ static void close_ring(struct pincache *cache)
     io_uring_queue_exit(&ring);
 }
 
-static int read_fixed(int index, char *buffer, size_t length, char byte)
-{
-    const int file = memfd_create("source", 0);
-    struct io_uring_cqe *completion;
-    char block[4096];
-
-    memset(block, byte, sizeof(block));
-    for (size_t done = 0; done < length; done += sizeof(block))
-        CHECK(write(file, block, sizeof(block)) == sizeof(block));
-    io_uring_prep_read_fixed(io_uring_get_sqe(&ring), file, buffer, (unsigned)length, 0, index);
-    CHECK(io_uring_submit(&ring) == 1 && io_uring_wait_cqe(&ring, &completion) == 0);
-    const int result = completion->res;
-    io_uring_cqe_seen(&ring, completion);
-    close(file);
-    return result;
-}
-
 static void fill(struct pincache *cache, char *buffer, size_t length, char byte)
 {
     struct pincache_lease *lease;
 
     CHECK(pincache_acquire(cache, buffer, length, PINCACHE_LOCAL_WRITE, &lease) == 0);
-    CHECK(read_fixed(pincache_uring_index(pincache_lease_region(lease)), buffer, length, byte) == (int)length);
+    CHECK(read_fixed(&ring, index_of(lease), buffer, length, byte) == (int)length);
     pincache_release(lease);
 }
 
@@ -78,14 +58,14 @@ TEST(test_an_index_is_good_until_its_last_release)
 
     fill(cache, memory, PAGE, 'a');
     assert_int_equal(pincache_acquire(cache, memory + PAGE, PAGE, PINCACHE_LOCAL_WRITE, &lease), 0);
-    const int index = pincache_uring_index(pincache_lease_region(lease));
+    const int index = index_of(lease);
     pincache_invalidate(cache, memory, 2 * PAGE);
     assert_int_equal(pincache_flush(cache), 0);
-    assert_int_equal(read_fixed(index, memory + PAGE + 10, 20, 'b'), 20);
+    assert_int_equal(read_fixed(&ring, index, memory + PAGE + 10, 20, 'b'), 20);
     assert_true(is_filled(memory + PAGE + 10, 20, 'b'));
     pincache_release(lease);
     assert_int_equal(pincache_flush(cache), 0);
-    assert_int_equal(read_fixed(index, memory + PAGE, 20, 'c'), -EFAULT);
+    assert_int_equal(read_fixed(&ring, index, memory + PAGE, 20, 'c'), -EFAULT);
     close_ring(cache);
     unmap_pages(memory, 2);
 }
@@ -93,7 +73,7 @@ TEST(test_an_index_is_good_until_its_last_release)
 TEST(test_the_cache_owns_the_table_until_it_closes)
 {
     struct pincache *const cache = open_ring(0, PINCACHE_MONITOR_HOST), *other = NULL;
-    struct pincache_config bad = {.struct_size = sizeof(bad), .monitor = PINCACHE_MONITOR_OFF + 1};
+    struct pincache_config bad = {.struct_size = sizeof(bad), .monitor = PINCACHE_MONITOR_WIDE + 1};
 
     assert_int_equal(pincache_uring_open(&ring, NULL, &other), -EBUSY);
     assert_int_equal(pincache_close(cache), 0);
@@ -155,6 +135,61 @@ TEST(test_a_full_table_is_eagain_until_an_entry_is_free)
     unmap_pages(memory, 1);
 }
 
+TEST(test_no_descriptor_is_left_after_close_or_a_failed_open)
+{
+    const struct pincache_config bad = {.struct_size = sizeof(bad), .monitor = PINCACHE_MONITOR_WIDE + 1};
+    struct pincache *cache = open_ring(0, PINCACHE_MONITOR_HOST), *other;
+
+    assert_int_equal(pincache_close(cache), 0);
+    const size_t before = open_descriptors();
+    assert_int_equal(pincache_uring_open(&ring, &bad, &other), -EINVAL);
+    assert_int_equal(pincache_uring_open(&ring, NULL, &cache), 0);
+    assert_int_equal(pincache_uring_open(&ring, NULL, &other), -EBUSY);
+    assert_int_equal(pincache_close(cache), 0);
+    assert_int_equal(open_descriptors(), before);
+    io_uring_queue_exit(&ring);
+}
+
+TEST(test_the_key_is_the_index)
+{
+    struct pincache *const cache = open_ring(0, PINCACHE_MONITOR_HOST);
+    char *const memory = map_pages(3);
+    struct pincache_keyed keyed;
+
+    fill(cache, memory, PAGE, 'a');
+    assert_int_equal(pincache_acquire_keyed(cache, memory + 2 * PAGE, PAGE, PINCACHE_LOCAL_WRITE, &keyed), 0);
+    assert_int_not_equal(keyed.key, 0);
+    assert_int_equal(keyed.key, index_of(keyed.lease));
+    pincache_release(keyed.lease);
+    close_ring(cache);
+    unmap_pages(memory, 3);
+}
+
+/* The cache refuses what is too long for this kernel, and nothing shorter. No memory is at the address. */
+TEST(test_a_buffer_longer_than_the_kernel_allows_is_refused_with_a_message)
+{
+    const struct pincache_config config = {
+        .struct_size = sizeof(config), .monitor = PINCACHE_MONITOR_HOST, .max_bytes = SIZE_MAX};
+    struct pincache *cache = open_ring(0, PINCACHE_MONITOR_HOST);
+    struct iovec longest = {(void *)UINTPTR_MAX, 1024 * MIB};
+    struct pincache_lease *lease;
+
+    assert_int_equal(pincache_close(cache), 0);
+    assert_int_equal(pincache_uring_open(&ring, &config, &cache), 0);
+    do
+        longest.iov_len *= 2;
+    while (io_uring_register_buffers_update_tag(&ring, 0, &longest, NULL, 1) == -EOVERFLOW);
+    const size_t limit = longest.iov_len / 2;
+
+    capture_begin();
+    assert_int_equal(pincache_acquire(cache, fake_page(0), limit + PAGE, 0, &lease), -ENOMEM);
+    assert_non_null(strstr(capture_end(), "longest region"));
+    assert_int_equal(stats_of(cache).pin_failures, 0);
+    assert_int_not_equal(pincache_acquire(cache, fake_page(0), limit, 0, &lease), 0);
+    assert_int_not_equal(stats_of(cache).pin_failures, 0);
+    close_ring(cache);
+}
+
 /* Under a user id of its own, as the limit is shared by all of a user's processes. */
 static void pin_under_a_low_limit(void *unused)
 {
@@ -168,7 +203,7 @@ static void pin_under_a_low_limit(void *unused)
     CHECK(io_uring_queue_init(4, &ring, 0) == 0 && pincache_uring_open(&ring, &config, &cache) == 0);
     CHECK(stats_of(cache).max_bytes == MIB);
     CHECK(pincache_acquire(cache, memory, 2 * MIB, 0, &lease) == -ENOMEM);
-    /* Each needs the room of the one before, which is dead, and on some kernels still charged. */
+    /* Each region needs the quota of the one before, which is dead, and on some kernels still charged. */
     for (int round = 0; round < 3; round++) {
         fill(cache, memory, 3 * MIB / 4, 'a');
         pincache_invalidate(cache, memory, MIB);
@@ -176,7 +211,7 @@ static void pin_under_a_low_limit(void *unused)
     CHECK(pincache_close(cache) == 0);
 }
 
-TEST(test_the_memlock_limit_is_reported_and_room_is_reused)
+TEST(test_the_memlock_limit_is_the_default_and_freed_quota_is_reused)
 {
     close_ring(open_ring(0, PINCACHE_MONITOR_HOST));
     if (geteuid() != 0)
@@ -200,7 +235,7 @@ TEST(test_only_the_issuer_can_give_back_the_segments_of_a_pool)
 
     assert_int_equal(pincache_pool_create(cache, &config, &pool), 0);
     assert_int_equal(pincache_pool_alloc(pool, 100, 0, &block, &region), 0);
-    assert_int_equal(read_fixed(pincache_uring_index(region), block, 100, 'p'), 100);
+    assert_int_equal(read_fixed(&ring, pincache_uring_index(region), block, 100, 'p'), 100);
     assert_true(is_filled(block, 100, 'p'));
     assert_int_equal(pincache_pool_free(pool, block), 0);
     join(spawn(compact_as_a_stranger, pool));
@@ -220,7 +255,10 @@ int main(void)
         ENTRY(test_a_single_issuer_ring_is_reclaimed_by_its_issuer),
         ENTRY(test_the_kernels_refusals_are_passed_on),
         ENTRY(test_a_full_table_is_eagain_until_an_entry_is_free),
-        ENTRY(test_the_memlock_limit_is_reported_and_room_is_reused),
+        ENTRY(test_no_descriptor_is_left_after_close_or_a_failed_open),
+        ENTRY(test_the_key_is_the_index),
+        ENTRY(test_a_buffer_longer_than_the_kernel_allows_is_refused_with_a_message),
+        ENTRY(test_the_memlock_limit_is_the_default_and_freed_quota_is_reused),
         ENTRY(test_only_the_issuer_can_give_back_the_segments_of_a_pool),
     };
 

@@ -7,5 +7,6 @@ host() {
 
 guest() {
     try "$tests/test_verbs"
+    try tests/verbs/example.sh "$build"
     try tools/tests/copy.sh "$build" verbs
 }

@@ -2,6 +2,7 @@
 #include <pincache/pool.h>
 #include <pincache/verbs.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 
 #include "support/reuse.h"
 #include "tools/copy/loopback.h"
@@ -56,12 +57,22 @@ static enum ibv_wc_status write_with(struct pincache *cache, uint32_t rkey, cons
     return status;
 }
 
+/* Whether a write failed for its remote key. Before Linux 6.1, Soft-RoCE may say only that it was flushed. */
+static bool was_denied(enum ibv_wc_status status)
+{
+    struct utsname system;
+
+    CHECK(uname(&system) == 0);
+    return status == IBV_WC_REM_ACCESS_ERR || (status == IBV_WC_WR_FLUSH_ERR && strverscmp(system.release, "6.1") < 0);
+}
+
 static void fill(struct pincache *cache, char *buffer, size_t length, char byte)
 {
-    struct pincache_lease *const lease = leased(cache, buffer, length, PINCACHE_REMOTE_WRITE);
+    struct pincache_verbs_keys keys;
 
-    CHECK(write_with(cache, mr_of(lease)->rkey, buffer, length, byte) == IBV_WC_SUCCESS);
-    pincache_release(lease);
+    CHECK(pincache_verbs_acquire(cache, buffer, length, PINCACHE_REMOTE_WRITE, &keys) == 0);
+    CHECK(write_with(cache, keys.rkey, buffer, length, byte) == IBV_WC_SUCCESS);
+    pincache_release(keys.lease);
 }
 
 TEST(test_data_lands_in_the_new_pages_by_default)
@@ -94,7 +105,7 @@ TEST(test_a_key_is_good_until_its_last_release)
     assert_int_equal(write_with(cache, rkey, memory, PAGE, 'a'), IBV_WC_SUCCESS);
     pincache_release(lease);
     assert_int_equal(pincache_flush(cache), 0);
-    assert_int_equal(write_with(cache, rkey, memory, PAGE, 'b'), IBV_WC_REM_ACCESS_ERR);
+    assert_true(was_denied(write_with(cache, rkey, memory, PAGE, 'b')));
     assert_true(is_filled(memory, PAGE, 'a'));
     close_device(cache);
     unmap_pages(memory, 1);
@@ -107,7 +118,7 @@ TEST(test_a_key_has_only_the_rights_asked_for)
     struct pincache_lease *const reading = leased(cache, memory, PAGE, PINCACHE_REMOTE_READ);
 
     fill(cache, memory, PAGE, 'a');
-    assert_int_equal(write_with(cache, mr_of(reading)->rkey, memory, PAGE, 'b'), IBV_WC_REM_ACCESS_ERR);
+    assert_true(was_denied(write_with(cache, mr_of(reading)->rkey, memory, PAGE, 'b')));
     assert_true(is_filled(memory, PAGE, 'a'));
     pincache_release(reading);
     close_device(cache);
@@ -203,7 +214,7 @@ static void pin_under_a_low_limit(void *unused)
     close_device(cache);
 }
 
-TEST(test_the_memlock_limit_is_reported_and_room_is_reused)
+TEST(test_the_memlock_limit_is_the_default_and_freed_quota_is_reused)
 {
     close_device(open_device(PINCACHE_MONITOR_HOST, 0));
     in_child(pin_under_a_low_limit, NULL);
@@ -230,7 +241,7 @@ TEST(test_data_moves_between_blocks_of_a_pool_until_it_is_compacted)
     assert_true(is_filled(target, length, 'p'));
     assert_int_equal(pincache_pool_free(pool, target), 0);
     assert_int_equal(pincache_pool_compact(pool), 1);
-    assert_int_equal(loopback_write(&loopback, local, remote, length), IBV_WC_REM_ACCESS_ERR);
+    assert_true(was_denied(loopback_write(&loopback, local, remote, length)));
     pincache_pool_destroy(pool);
     close_device(cache);
 }
@@ -261,6 +272,67 @@ TEST(test_a_default_pool_can_use_most_of_the_memlock_limit)
     in_child(fill_a_default_pool, NULL);
 }
 
+/* Let the device copy the word at @word, under @lease, to @inbox. */
+static void check_word(const struct pincache_lease *lease, uintptr_t *word, const uintptr_t *inbox, uint32_t rkey)
+{
+    *word = (uintptr_t)word;
+    CHECK(loopback_write(&loopback, (struct keyed){word, mr_of(lease)->lkey}, (struct keyed){inbox, rkey},
+                         sizeof(*word)) == IBV_WC_SUCCESS);
+    CHECK(*inbox == (uintptr_t)word);
+}
+
+/*
+ * Every piece is really pinned, but to save time under emulation, only its first and last words are sent. Huge pages
+ * save time too.
+ */
+static void send_a_gibibyte(void *unused)
+{
+    const size_t length = 1024 * MIB;
+    char *const message = map_pages(length / PAGE);
+    uintptr_t *const inbox = (uintptr_t *)map_pages(1);
+    struct pincache_verbs_keys keys;
+    size_t pieces = 0, leased;
+
+    (void)unused;
+    madvise(message, length, MADV_HUGEPAGE);
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){8 * MIB, 8 * MIB}) == 0);
+    CHECK(geteuid() != 0 || setuid(65534) == 0);
+    struct pincache *const cache = open_device(PINCACHE_MONITOR_HOST, 0);
+    CHECK(pincache_verbs_acquire(cache, inbox, sizeof(*inbox), PINCACHE_REMOTE_WRITE, &keys) == 0);
+    for (size_t done = 0; done < length; done += leased, pieces++) {
+        struct pincache_lease *lease;
+
+        CHECK(pincache_acquire_prefix(cache, message + done, length - done, 0, &lease, &leased) == 0);
+        check_word(lease, (uintptr_t *)(message + done), inbox, keys.rkey);
+        check_word(lease, (uintptr_t *)(message + done + leased) - 1, inbox, keys.rkey);
+        pincache_release(lease);
+    }
+    CHECK(stats_of(cache).total_pinned_bytes >= length && pieces > 128 && pieces <= 1024);
+    pincache_release(keys.lease);
+    close_device(cache);
+}
+
+TEST(test_a_gibibyte_goes_through_8_mib_in_pieces)
+{
+    close_device(open_device(PINCACHE_MONITOR_HOST, 0));
+    in_child(send_a_gibibyte, NULL);
+}
+
+TEST(test_a_revoked_key_is_dead_at_once)
+{
+    struct pincache *const cache = open_device(PINCACHE_MONITOR_HOST, 0);
+    char *const memory = map_pages(1);
+    struct pincache_verbs_keys keys;
+
+    assert_int_equal(pincache_verbs_acquire(cache, memory, PAGE, PINCACHE_REMOTE_WRITE, &keys), 0);
+    assert_int_equal(write_with(cache, keys.rkey, memory, PAGE, 'a'), IBV_WC_SUCCESS);
+    assert_int_equal(pincache_revoke(keys.lease), 0);
+    assert_true(was_denied(write_with(cache, keys.rkey, memory, PAGE, 'b')));
+    assert_true(is_filled(memory, PAGE, 'a'));
+    close_device(cache);
+    unmap_pages(memory, 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,9 +343,11 @@ int main(void)
         ENTRY(test_read_only_memory_can_be_sent_after_a_failed_request_to_write),
         ENTRY(test_an_unpin_that_a_window_blocks_succeeds_later),
         ENTRY(test_bad_arguments_are_refused),
-        ENTRY(test_the_memlock_limit_is_reported_and_room_is_reused),
+        ENTRY(test_the_memlock_limit_is_the_default_and_freed_quota_is_reused),
         ENTRY(test_data_moves_between_blocks_of_a_pool_until_it_is_compacted),
         ENTRY(test_a_default_pool_can_use_most_of_the_memlock_limit),
+        ENTRY(test_a_gibibyte_goes_through_8_mib_in_pieces),
+        ENTRY(test_a_revoked_key_is_dead_at_once),
     };
 
     return RUN_TESTS(tests);

@@ -109,19 +109,15 @@ struct pincache_stats transport_stats(const struct transport *transport)
     return sum;
 }
 
-/* Lease the range, or note the problem and return NULL. */
-static struct pincache_lease *lease_for(const struct lane *lane, const char *addr, size_t length, unsigned flags,
-                                        struct problem *problem)
+/* Whether an acquire of @length bytes, which returned @result, succeeded. If not, note the problem. */
+static bool acquired(int result, size_t length, struct problem *problem)
 {
-    struct pincache_lease *lease = NULL;
-    const int error = pincache_acquire(lane->cache, addr, length, flags, &lease);
     char step[64];
 
-    if (error) {
-        snprintf(step, sizeof(step), "cannot pin %s", size_text(length).text);
-        problem_note_locking(problem, -error, step);
-    }
-    return lease;
+    if (!result)
+        return true;
+    snprintf(step, sizeof(step), "cannot pin %s", size_text(length).text);
+    return problem_note_locking(problem, -result, step);
 }
 
 /*
@@ -177,19 +173,19 @@ static bool copy_by_verbs(const struct transport *transport, const struct lane *
                           struct problem *problem)
 {
     char *const in = chunk->buffer, *const out = in + transport->chunk_size;
+    const size_t length = chunk->length;
+    struct pincache_verbs_keys from = {0}, to = {0};
     enum ibv_wc_status status = IBV_WC_GENERAL_ERR;
 
     if (!transfer_all(NULL, 0, chunk, in, false, problem))
         return false;
-    struct pincache_lease *const from = lease_for(lane, in, chunk->length, chunk->flags, problem);
-    struct pincache_lease *const to =
-        from ? lease_for(lane, out, chunk->length, chunk->flags | PINCACHE_REMOTE_WRITE, problem) : NULL;
-    if (to)
-        status = loopback_write(
-            &lane->loopback, (struct keyed){in, pincache_verbs_mr(pincache_lease_region(from))->lkey},
-            (struct keyed){out, pincache_verbs_mr(pincache_lease_region(to))->rkey}, (uint32_t)chunk->length);
-    pincache_release(from);
-    pincache_release(to);
+    if (acquired(pincache_verbs_acquire(lane->cache, in, length, chunk->flags, &from), length, problem) &&
+        acquired(pincache_verbs_acquire(lane->cache, out, length, chunk->flags | PINCACHE_REMOTE_WRITE, &to), length,
+                 problem))
+        status = loopback_write(&lane->loopback, (struct keyed){in, from.lkey}, (struct keyed){out, to.rkey},
+                                (uint32_t)length);
+    pincache_release(from.lease);
+    pincache_release(to.lease);
     if (status != IBV_WC_SUCCESS)
         return problem_note(problem, 0, "an RDMA write failed: %s", ibv_wc_status_str(status));
     return transfer_all(NULL, 0, chunk, out, true, problem);
@@ -197,10 +193,10 @@ static bool copy_by_verbs(const struct transport *transport, const struct lane *
 
 static bool copy_by_uring(struct lane *lane, const struct chunk *chunk, struct problem *problem)
 {
-    struct pincache_lease *const lease =
-        lease_for(lane, chunk->buffer, chunk->length, chunk->flags | PINCACHE_LOCAL_WRITE, problem);
+    const unsigned flags = chunk->flags | PINCACHE_LOCAL_WRITE;
+    struct pincache_lease *lease;
 
-    if (!lease)
+    if (!acquired(pincache_acquire(lane->cache, chunk->buffer, chunk->length, flags, &lease), chunk->length, problem))
         return false;
     const int index = pincache_uring_index(pincache_lease_region(lease));
     const bool copied = transfer_all(&lane->ring, index, chunk, chunk->buffer, false, problem) &&
