@@ -3,8 +3,9 @@ SOURCE_DIRECTORIES := .ci $(filter-out build/ docs/,$(wildcard */))
 C_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]')
 CXX_FILES := $(shell find $(SOURCE_DIRECTORIES) -name '*.[ch]pp' -o -name '*.cc')
 SCRIPTS = $(shell grep -rlE -m1 '^.(!/bin/(ba)?sh| shellcheck shell=)' $(SOURCE_DIRECTORIES))
-# A file that needs flags of its own sets OBJECT_FLAGS on tidy/<file>, as on its object.
-TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+# A file that needs flags of its own sets OBJECT_FLAGS on tidy/<file>, as on its object. One that cannot be
+# compiled here is added to UNTIDY_FILES.
+TIDY_TARGETS := $(addprefix tidy/,$(filter-out $(UNTIDY_FILES),$(filter %.c,$(C_FILES))))
 PACKAGES_lint += libcmocka-dev clang clang-format clang-tidy shellcheck $(PEER_PACKAGES)
 PACKAGES_format += clang-format
 LINTERS := lint-format lint-types lint-orders lint-cycles lint-scripts $(TIDY_TARGETS)
