@@ -21,19 +21,19 @@ enum { SLACK = 64 };
 /* realloc resets every page of a block that is no longer than this. */
 enum { SHORT_BLOCK = 16 * VALIDATION_PAGE };
 
-/*
- * The next malloc and free, once the wrappers may take their short paths, which is never beside a sanitizer. The size
- * function is NULL unless it belongs to the allocator: libc's knows nothing of another's blocks.
- */
+/* The next malloc, once our own may take its short path, which is never beside a sanitizer. */
 static _Atomic(__typeof__(&malloc)) quick_malloc;
-static _Atomic(__typeof__(&free)) quick_free;
+
+/* NULL unless it belongs to the allocator: libc's knows nothing of another's blocks. */
 static _Atomic(__typeof__(&malloc_usable_size)) usable_size;
 
-/* Only the library calls this before our constructor has run, and it does so before it attaches the monitor. */
-bool knows_block_sizes(void)
+static void free_early(void *block);
+
+/* What our free jumps to: free_early(), the next free, or free_watched() while a monitor is attached. */
+static _Atomic(__typeof__(&free)) free_route = free_early;
+
+static bool find_usable_size(void)
 {
-    if (sanitized())
-        return true;
     if (!next_same_object(NEXT_free, NEXT_malloc_usable_size))
         return false;
     atomic_store_explicit(&usable_size, NEXT(malloc_usable_size), memory_order_relaxed);
@@ -42,11 +42,15 @@ bool knows_block_sizes(void)
 
 __attribute__((constructor(102))) static void open_short_paths(void)
 {
+    __typeof__(&free) early = free_early;
+
+    /* An earlier constructor may have attached a monitor already. */
+    atomic_compare_exchange_strong_explicit(&free_route, &early, NEXT(free), memory_order_relaxed,
+                                            memory_order_relaxed);
     if (sanitized())
         return;
-    knows_block_sizes();
+    find_usable_size();
     atomic_store_explicit(&quick_malloc, NEXT(malloc), memory_order_relaxed);
-    atomic_store_explicit(&quick_free, NEXT(free), memory_order_relaxed);
 }
 
 /* 0 if it is not known. */
@@ -57,9 +61,9 @@ static size_t size_of(void *block)
     return function ? function(block) : 0;
 }
 
-static ALWAYS_INLINE bool needs_reset(uintptr_t addr)
+static ALWAYS_INLINE uint8_t page_state(uintptr_t addr)
 {
-    return atomic_load_explicit(&page_states[validation_index(addr)], memory_order_relaxed) != PAGE_UNKNOWN;
+    return atomic_load_explicit(&page_states[validation_index(addr)], memory_order_relaxed);
 }
 
 static NOINLINE void *reset_block(void *block, size_t size)
@@ -73,8 +77,9 @@ static NOINLINE void *reset_block(void *block, size_t size)
 /* Most blocks lie in one or two pages that are not validated, and cost two loads. */
 static ALWAYS_INLINE void *allocated(void *block, size_t size)
 {
-    if (validating() && unlikely(size > VALIDATION_PAGE - SLACK || needs_reset((uintptr_t)block) ||
-                                 needs_reset((uintptr_t)block + size + SLACK)))
+    if (validating() &&
+        unlikely(size > VALIDATION_PAGE - SLACK ||
+                 (page_state((uintptr_t)block) | page_state((uintptr_t)block + size + SLACK)) != PAGE_UNKNOWN))
         return reset_block(block, size);
     return block;
 }
@@ -183,38 +188,42 @@ EXPORTED void *realloc(void *ptr, size_t size)
 }
 
 /* If the look-up itself frees a block, the block leaks. */
-static NOINLINE void free_slowly(void *block)
+static void free_early(void *block)
 {
     __typeof__(&free) const next = NEXT(free);
-    const struct hooks_monitor *const monitor = attached_monitor();
 
-    if (monitor && block)
-        lose_block(monitor, (uintptr_t)block, size_of(block));
     if (next)
         next(block);
 }
 
-/* The common case of free with a monitor attached: the block lies in one granule, in which nothing is watched. */
-static NOINLINE void free_filtered(void *block, const struct hooks_monitor *monitor)
+/* Most blocks lie in one granule, and are cleared by one word of the filter. */
+static void free_watched(void *block)
 {
-    const uintptr_t first = (uintptr_t)block;
-    const size_t size = atomic_load_explicit(&usable_size, memory_order_relaxed)(block);
+    if (!block)
+        return;
 
-    if (unlikely((first ^ (first + size)) >> FILTER_GRANULE_BITS ||
-                 filter_entry_of(monitor, first >> FILTER_GRANULE_BITS).ranges))
-        lose_block(monitor, first, size);
-    atomic_load_explicit(&quick_free, memory_order_relaxed)(block);
+    const uintptr_t first = (uintptr_t)block;
+    const uintptr_t last = first + atomic_load_explicit(&usable_size, memory_order_relaxed)(block) - 1;
+    const struct hooks_monitor *const monitor = attached_monitor();
+    if (likely(monitor) && unlikely((first ^ last) >> FILTER_GRANULE_BITS ||
+                                    filter_has(monitor, first >> FILTER_GRANULE_BITS, (uint16_t)first, (uint16_t)last)))
+        lose_block(monitor, first, last + 1 - first);
+    ((__typeof__(&free))atomic_load_explicit(&next_functions[NEXT_free], memory_order_relaxed))(block);
 }
 
 EXPORTED void free(void *ptr)
 {
-    __typeof__(&free) const next = atomic_load_explicit(&quick_free, memory_order_relaxed);
-    const struct hooks_monitor *const monitor = attached_monitor();
+    /* Pairs with the store in watch_frees(). */
+    atomic_load_explicit(&free_route, memory_order_acquire)(ptr);
+}
 
-    if (unlikely(!next))
-        free_slowly(ptr);
-    else if (monitor && ptr)
-        free_filtered(ptr, monitor);
-    else
-        next(ptr);
+bool watch_frees(bool on)
+{
+    if (sanitized())
+        return true;
+    if (!find_usable_size())
+        return false;
+    /* Pairs with the load in free(), and publishes the two functions that free_watched() calls. */
+    atomic_store_explicit(&free_route, on ? free_watched : NEXT(free), memory_order_release);
+    return true;
 }

@@ -19,7 +19,7 @@ static unsigned take_wrappers_reached(void)
 _Alignas(CACHE_LINE) struct hooks_shared shared = {
     .pages = page_states,
     .wrappers_reached = take_wrappers_reached,
-    .knows_block_sizes = knows_block_sizes,
+    .watch_frees = watch_frees,
 };
 
 EXPORTED struct hooks_shared *const HOOKS_SHARED = &shared;
@@ -82,10 +82,9 @@ static bool passes_filter(const struct hooks_monitor *monitor, uintptr_t first, 
     if ((last - first) >> FILTER_GRANULE_BITS >= MAX_FILTERED_GRANULES)
         return true;
     for (uintptr_t granule = first >> FILTER_GRANULE_BITS; granule <= last >> FILTER_GRANULE_BITS; granule++) {
-        const struct filter_entry watched = filter_entry_of(monitor, granule),
-                                  block = filter_part(granule, first, last);
+        const struct filter_entry part = filter_part(granule, first, last);
 
-        if (watched.ranges && watched.first <= block.last && block.first <= watched.last)
+        if (filter_has(monitor, granule, part.first, part.last))
             return true;
     }
     return false;

@@ -24,8 +24,8 @@ void lose_pages(uintptr_t first, size_t length);
 /* Before a block goes back to the allocator. */
 void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size);
 
-/* In blocks.c: whether the wrappers can tell the size of a block that is freed. */
-bool knows_block_sizes(void);
+/* In blocks.c; see struct hooks_shared. */
+bool watch_frees(bool on);
 #pragma GCC visibility pop
 
 static inline bool validating(void)
@@ -36,15 +36,18 @@ static inline bool validating(void)
 /* NULL unless some cache has the hooks as its monitor. */
 static inline const struct hooks_monitor *attached_monitor(void)
 {
-    /* Pairs with the exchange in hooks_attach(), which publishes the monitor's members. */
+    /* Pairs with the exchange in turn_wrappers_on(), which publishes the monitor's members. */
     return atomic_load_explicit(&shared.monitor, memory_order_acquire);
 }
 
-/* Relaxed: the program itself orders an acquire, which fills the entry, before the free of the same block. */
-static inline struct filter_entry filter_entry_of(const struct hooks_monitor *monitor, uintptr_t granule)
+/* Whether the filter has any of the bytes from offset @first to @last of @granule. */
+static inline bool filter_has(const struct hooks_monitor *monitor, uintptr_t granule, uint16_t first, uint16_t last)
 {
-    return (union filter_word){atomic_load_explicit(&monitor->filter[filter_index(granule)], memory_order_relaxed)}
-        .entry;
+    /* Relaxed: the program itself orders an acquire, which fills the entry, before the free of the same block. */
+    const union filter_word word = {
+        atomic_load_explicit(&monitor->filter[filter_index(granule)], memory_order_relaxed)};
+
+    return word.entry.ranges && word.entry.first <= last && first <= word.entry.last;
 }
 
 #endif

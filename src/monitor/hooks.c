@@ -111,6 +111,16 @@ static bool sees_block_go(bool by_realloc)
     return seen;
 }
 
+/* What keeps the attached wrappers from seeing blocks and stacks go, or NULL. */
+static const char *find_obstacle(void)
+{
+    if (!HOOKS_SHARED->watch_frees(true))
+        return "the allocator has no malloc_usable_size of its own";
+    if (!sees_block_go(false) || !sees_block_go(true))
+        return "free does not reach libpincache-hooks, which must be loaded ahead of the allocator";
+    return wrappers_see_threads() ? NULL : "pthread_create does not reach libpincache-hooks";
+}
+
 static bool refuse(struct monitor_failure *failure, int error, const char *step)
 {
     *failure = (struct monitor_failure){error, step};
@@ -119,7 +129,9 @@ static bool refuse(struct monitor_failure *failure, int error, const char *step)
 
 static void turn_wrappers_off(void)
 {
-    atomic_store_explicit(&HOOKS_SHARED->monitor, NULL, memory_order_relaxed);
+    HOOKS_SHARED->watch_frees(false);
+    /* Pairs with the exchange in another copy's turn_wrappers_on(). */
+    atomic_store_explicit(&HOOKS_SHARED->monitor, NULL, memory_order_release);
 }
 
 static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure *failure)
@@ -127,9 +139,7 @@ static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure 
     const struct hooks_monitor *served = NULL;
 
     if (!&HOOKS_SHARED)
-        return refuse(failure, -EOPNOTSUPP, "libpincache-hooks is not loaded; link it, or name it in LD_PRELOAD");
-    if (!HOOKS_SHARED->knows_block_sizes())
-        return refuse(failure, -EOPNOTSUPP, "the allocator has no malloc_usable_size of its own");
+        return refuse(failure, -EOPNOTSUPP, "libpincache-hooks is not loaded");
     if (!monitor.filter) {
         monitor.listener = listener;
         monitor.filter = os_reserve(FILTER_SIZE);
@@ -143,11 +153,7 @@ static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure 
         served != &monitor)
         return refuse(failure, -EOPNOTSUPP, "libpincache-hooks serves another copy of libpincache in this process");
 
-    const char *const cause =
-        !sees_block_go(false) || !sees_block_go(true)
-            ? "free does not reach libpincache-hooks; load it at the start, and ahead of the allocator"
-        : !wrappers_see_threads() ? "pthread_create does not reach libpincache-hooks"
-                                  : NULL;
+    const char *const cause = find_obstacle();
     if (cause)
         turn_wrappers_off();
     return !cause || refuse(failure, -EOPNOTSUPP, cause);
@@ -176,7 +182,7 @@ static bool attach_locked(monitor_listener *listener, struct monitor_failure *fa
     else
         turn_wrappers_off();
     return refuse(failure, -EOPNOTSUPP,
-                  "munmap and its kin do not reach libpincache-hooks; turn off the memory hooks of other libraries");
+                  "munmap does not reach libpincache-hooks, as when another library's memory hooks are on");
 }
 
 bool hooks_attach(monitor_listener *listener, struct monitor_failure *failure)

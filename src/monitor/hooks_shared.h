@@ -85,7 +85,8 @@ struct hooks_shared {
     _Atomic(const struct hooks_monitor *) monitor;
     _Atomic uint8_t *pages;             /* VALIDATION_ENTRIES of enum page_state */
     unsigned (*wrappers_reached)(void); /* by this thread, since it last asked */
-    bool (*knows_block_sizes)(void);
+    /* For the copy that `monitor` points to. False if the size of a block that is freed cannot be had. */
+    bool (*watch_frees)(bool on);
 };
 
 /*

@@ -1,6 +1,6 @@
 /*
- * Threads reuse each other's addresses through malloc, realloc and free, whose system calls no wrapper sees, and through
- * mremap.
+ * Threads reuse each other's addresses through malloc, realloc and free, whose system calls no wrapper sees, and
+ * through mremap.
  */
 #include <malloc.h>
 #include <sched.h>
@@ -22,7 +22,8 @@ void heap_actor_begin(struct pincache *opened, enum pincache_monitor monitor)
     host_invalidates = monitor == PINCACHE_MONITOR_HOST;
 }
 
-/* A miss, and then hits, which validate the page. Some of the range was allocated after the oracle had counted @pins. */
+/* A miss, and then hits, which validate the page. Some of the range was allocated after the oracle had counted @pins.
+ */
 static void use(const char *addr, size_t length, uint64_t pins)
 {
     for (size_t uses = 1 + draw(4); uses; uses--) {
@@ -56,7 +57,8 @@ static void free_abandoned(void)
     free_block(atomic_exchange_explicit(&abandoned, NULL, memory_order_acquire));
 }
 
-/* Have another thread free @block, and return as soon as its first page has gone, when its event may still be unread. */
+/* Have another thread free @block, and return as soon as its first page has gone, when its event may still be unread.
+ */
 static void abandon(char *block)
 {
     void *const page = (void *)((uintptr_t)block & -PAGE);

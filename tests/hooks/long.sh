@@ -19,9 +19,8 @@ try() {
 }
 
 for program in "$build"/tests/hooks-program-{g++,clang++}-{address,thread}; do
-    for run in hooks:right wide:right host:corrupt; do
-        try ASAN_OPTIONS=detect_stack_use_after_return=1 LD_PRELOAD="$build/libpincache-hooks.so" \
-            PINCACHE_MONITOR="${run%:*}" "$program" "${run#*:}"
+    for monitor in hooks wide host; do
+        try ASAN_OPTIONS=detect_stack_use_after_return=1 LD_PRELOAD="$build/libpincache-hooks.so" "$program" "$monitor"
     done
 done
 try "$build/tests/test_hooks_race"

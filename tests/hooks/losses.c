@@ -187,7 +187,8 @@ static void shrink_the_heap(const struct trial *trial, int variant)
 static char *attach_segment(int variant, char *at, int flags)
 {
     const int id = shmget(IPC_PRIVATE, SIZE, 0600);
-    char *const segment = variant == BY_NAME ? shmat(id, at, flags) : (char *)syscall(SYS_shmat, (long)id, at, (long)flags);
+    char *const segment =
+        variant == BY_NAME ? shmat(id, at, flags) : (char *)syscall(SYS_shmat, (long)id, at, (long)flags);
 
     CHECK(id >= 0 && shmctl(id, IPC_RMID, NULL) == 0 && segment != MAP_FAILED);
     return segment;

@@ -14,7 +14,8 @@ struct trial {
     void (*before_loss)(char *buffer, long system_call);
 };
 
-/* It fills a buffer, checks for a hit, loses the pages, checks for a miss, and checks that a fill lands in the new pages. */
+/* It fills a buffer, checks for a hit, loses the pages, checks for a miss, and checks that a fill lands in the new
+ * pages. */
 struct loss {
     const char *name;
     void (*run)(const struct trial *trial, int variant);

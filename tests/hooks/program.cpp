@@ -1,9 +1,9 @@
 // A C++ program that knows nothing of the hooks, which are preloaded into it beside an allocator or a sanitizer.
 //
-// Usage: program right|corrupt
+// Usage: program hooks|wide|host
 //
-// It replaces its buffers in many ways, and has io_uring fill each through a cache under PINCACHE_MONITOR. With
-// "right", every transfer must land and every second one must hit. With "corrupt", the control, some must be lost.
+// It replaces its buffers in many ways, and has io_uring fill each through a cache with that monitor. Every
+// transfer must land, and every second one must hit. Under host, the control, nobody invalidates, and some must be lost.
 #include <dlfcn.h>
 #include <liburing.h>
 #include <malloc.h>
@@ -109,6 +109,7 @@ void (*const ways[])() = {
 
 int main(int argc, char **argv)
 {
+    pincache_config config = {};
     pincache_stats stats = {};
     const int error = io_uring_queue_init(4, &ring, 0);
 
@@ -116,7 +117,11 @@ int main(int argc, char **argv)
     if (error)
         return printf("io_uring does not work here: %s\n", strerror(-error)), 0;
     source = memfd_create("source", 0);
-    CHECK(pincache_uring_open(&ring, nullptr, &cache) == 0);
+    config.struct_size = sizeof(config);
+    config.monitor = strcmp(argv[1], "hooks") == 0  ? PINCACHE_MONITOR_HOOKS
+                     : strcmp(argv[1], "wide") == 0 ? PINCACHE_MONITOR_WIDE
+                                                    : PINCACHE_MONITOR_HOST;
+    CHECK(pincache_uring_open(&ring, &config, &cache) == 0);
     for (const auto way : ways) {
         for (int round = 0; round < 3; round++) {
             way();
@@ -130,6 +135,6 @@ int main(int argc, char **argv)
     CHECK(pincache_get_stats(cache, &stats) == 0 && pincache_close(cache) == 0);
     io_uring_queue_exit(&ring);
     printf("%u transfers, %u hits, %u lost\n", transfers, static_cast<unsigned>(stats.hits), lost);
-    CHECK(strcmp(argv[1], "right") == 0 ? lost == 0 && stats.hits >= transfers / 2 : lost > 0);
+    CHECK(config.monitor == PINCACHE_MONITOR_HOST ? lost > 0 : lost == 0 && stats.hits >= transfers / 2);
     return 0;
 }

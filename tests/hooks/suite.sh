@@ -29,8 +29,8 @@ host() {
     done
     # Real data under each allocator. With no monitor some must be lost, or the allocator gave no page back.
     for name in '' libjemalloc.so.2 libtcmalloc_minimal.so.4 libmimalloc.so.2; do
-        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" PINCACHE_MONITOR=hooks "$tests/hooks-program" right
-        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" PINCACHE_MONITOR=host "$tests/hooks-program" corrupt
+        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" "$tests/hooks-program" hooks
+        try MIMALLOC_DECOMMIT_DELAY=0 LD_PRELOAD="$hooks $name" "$tests/hooks-program" host
     done
     try TEST_REFUSAL='ahead of the allocator' LD_PRELOAD=libjemalloc.so.2 "$tests/test_hooks_monitor"
     try TEST_REFUSAL=malloc_usable_size LD_PRELOAD="$hooks $tests/libhooks-sizeless.so" "$tests/test_hooks_monitor"

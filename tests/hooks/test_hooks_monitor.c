@@ -123,7 +123,8 @@ static void hit_on_every_kind(void *unused)
     (void)unused;
     CHECK(ftruncate(file, SIZE) == 0);
     char *const block = malloc(SIZE);
-    char *const kinds[] = {block, stack, static_data, static_zeros, map_shared(-1), map_shared(file), shmat(segment, NULL, 0)};
+    char *const kinds[] = {
+        block, stack, static_data, static_zeros, map_shared(-1), map_shared(file), shmat(segment, NULL, 0)};
     CHECK(shmctl(segment, IPC_RMID, NULL) == 0);
     for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
         fill_and_hit(&trial, kinds[i]);
@@ -189,7 +190,8 @@ static void find_neighbours(char *block[3])
         CHECK(count + 3 <= ARRAY_SIZE(taken));
         for (size_t i = 0; i < 3; i++)
             taken[count++] = block[i] = malloc(200);
-    } while (!(block[0] < block[1] && block[1] < block[2] && (uintptr_t)block[0] / PAGE == (uintptr_t)(block[2] + 199) / PAGE));
+    } while (!(block[0] < block[1] && block[1] < block[2] &&
+               (uintptr_t)block[0] / PAGE == (uintptr_t)(block[2] + 199) / PAGE));
 }
 
 TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
@@ -249,7 +251,8 @@ TEST(test_the_filter_misses_no_block_and_forgets_dead_regions)
 
     open_trial(PINCACHE_MONITOR_HOOKS);
     for (size_t step = 0; step < shrunk(20000) + BLOCKS; step++) {
-        const size_t i = step % BLOCKS, size = 1 + random_below(&random, UINT64_C(1) << (4 + random_below(&random, 16)));
+        const size_t i = step % BLOCKS,
+                     size = 1 + random_below(&random, UINT64_C(1) << (4 + random_below(&random, 16)));
 
         /* A region that was made for another block may cover the same page, so each is invalidated first. */
         if (held[i].block) {
@@ -288,7 +291,8 @@ TEST(test_calls_that_keep_the_pages_spare_the_region)
 
     assert_true(ftruncate(file, SIZE) == 0 && ftruncate(other, SIZE) == 0);
     char *const window = map_shared(file), *const other_window = map_shared(other);
-    char *const kept[] = {window, static_data, mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    char *const kept[] = {window, static_data,
+                          mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
     for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
         fill_and_hit(&trial, kept[i]);
 
@@ -482,13 +486,16 @@ TEST(test_caching_stops_once_another_library_bypasses_the_hooks)
 TEST(test_open_says_why_the_hooks_cannot_work)
 {
     struct recorder *const refused = recorder_new();
-    const struct pincache_config config = recorder_config(refused, PINCACHE_MONITOR_HOOKS);
+    const struct pincache_config config = recorder_config(refused, PINCACHE_MONITOR_AUTO);
 
+    /* Only whoever asks through the environment gets a message. */
+    setenv("PINCACHE_MONITOR", "hooks", 1);
     capture_begin();
     const int error = pincache_open(&config, &refused->cache);
     const char *const message = capture_end();
     assert_int_equal(error, -EOPNOTSUPP);
     assert_non_null(strstr(message, getenv("TEST_REFUSAL")));
+    unsetenv("PINCACHE_MONITOR");
     free(refused);
 
     /* WIDE is AUTO then, which does not cache shared memory. */

@@ -40,7 +40,8 @@ static int note_generations(struct recorder *recorder, struct registration *regi
         return -EFAULT;
     for (size_t i = 0; i < pages; i++)
         from[i] = (struct iovec){first + i * PAGE + WORD, sizeof(uint64_t)};
-    return libc_syscall(SYS_process_vm_readv, (long)getpid(), &to, 1L, from, pages, 0L) == (long)to.iov_len ? 0 : -EFAULT;
+    return libc_syscall(SYS_process_vm_readv, (long)getpid(), &to, 1L, from, pages, 0L) == (long)to.iov_len ? 0
+                                                                                                            : -EFAULT;
 }
 
 /* The first lease would be the stale one. The second is a hit, unless a neighbour has killed a merged region. */
@@ -72,7 +73,7 @@ static void take_use_give_up(struct crew *crew, size_t index)
         /* A sanitizer's blocks are not mappings of their own, and TSan must see each mapping. */
         if (SANITIZED && way != UNSEEN)
             way = way % 2 ? BY_DISCARD : BY_MUNMAP;
-        char *memory = way == BY_DISCARD                   ? own
+        char *memory = way == BY_DISCARD                     ? own
                        : way == BY_FREE || way == BY_REALLOC ? malloc(BLOCK_SIZE)
                        : SANITIZED ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
                                    : raw_mmap(NULL, PAGE, 0);
@@ -103,8 +104,8 @@ static uint64_t run(enum pincache_monitor monitor, size_t threads, uint64_t buff
     crew_join(&crew);
 
     const struct pincache_stats stats = stats_of(race.recorder->cache);
-    print_message("%zu threads, %" PRIu64 " buffers: %" PRIu64 " hits, %" PRIu64 " merges, %" PRIu64 " stale\n", threads,
-                  buffers, stats.hits, stats.merges, get(&race.stale));
+    print_message("%zu threads, %" PRIu64 " buffers: %" PRIu64 " hits, %" PRIu64 " merges, %" PRIu64 " stale\n",
+                  threads, buffers, stats.hits, stats.merges, get(&race.stale));
     *hits += stats.hits;
     recorder_close(race.recorder);
     return get(&race.stale);
