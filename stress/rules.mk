@@ -19,14 +19,15 @@ SEEDED = $(if $(SEED),TEST_SEED='$(SEED)')
 stress: $(TORTURE)/torture ## torture the tree, the cache and the pool (SECONDS=30, SEED=, ROUNDS='mock/kernel/*')
 	@$(SEEDED) $< '$(SECONDS)' '$(ROUNDS)'
 
-stress-guest: $(TORTURE)/torture ## the stress with verbs, in the QEMU guest
-	@$(SEEDED) TEST_REQUIRE=verbs scripts/softroce-run --timeout 0 $< '$(SECONDS)' 'verbs/$(ROUNDS)'
+stress-guest: $(TORTURE)/torture $(TORTURE)/torture-hooked ## the stress with verbs, in the QEMU guest
+	@$(SEEDED) TEST_REQUIRE=verbs scripts/softroce-run --timeout 0 sh -ec \
+	    "$< '$(SECONDS)' 'verbs/$(ROUNDS)'; $<-hooked 1 'verbs/@(hooks|wide)/thread/*'"
 
 stress-fenced: $(TORTURE)/torture ## the stress without membarrier
 	@$(SEEDED) TEST_RESTRICT=no-membarrier $< '$(SECONDS)' 'mock/$(ROUNDS)'
 
-stress-hooks: $(TORTURE)/torture-hooked ## the stress with libpincache-hooks
-	@$(SEEDED) TEST_REQUIRE=hooks $< '$(SECONDS)' '*/kernel/*'
+stress-hooks: $(TORTURE)/torture-hooked ## the stress with libpincache-hooks, under the KERNEL, HOOKS and WIDE monitors
+	@$(SEEDED) TEST_REQUIRE=hooks $< '$(SECONDS)' '*/@(kernel|hooks|wide)/*'
 
 stress-host: $(TORTURE)/host $(TORTURE)/host-hooked ## see that a program which knows nothing of the cache cannot tell
 	@$(SEEDED) $(TORTURE)/host '$(SECONDS)' kernel
@@ -61,7 +62,7 @@ $(TORTURE)/libpincache.so.$(ABI): $(TORTURE_OBJECTS) src/exports.map
 
 TORTURE_LINK = $(LINK) -Wl,--no-as-needed $^ -Wl,--enable-new-dtags,-rpath,'$$ORIGIN:$$ORIGIN/..' -lcmocka
 
-$(TORTURE)/torture-hooked $(TORTURE)/host-hooked $(TORTURE)/test_trust: $(B)/libpincache-hooks.so.$(ABI)
+$(TORTURE)/torture-hooked $(TORTURE)/host-hooked: $(B)/libpincache-hooks.so.$(ABI)
 
 $(TORTURE)/torture $(TORTURE)/torture-hooked: $(call objects,$(TORTURE_SOURCES) $(wildcard src/verbs/*.c src/uring/*.c) \
     tools/copy/loopback.c tests/support/harness.c tests/support/deny.c) $(TORTURE)/libpincache.so.$(ABI)

@@ -1,5 +1,6 @@
 /*
- * Never blocks: a victim is frozen inside each call, and the main thread's hits, searches and invalidations go on.
+ * Never blocks: a victim is frozen inside each call, and the main thread's hits, asynchronous misses, searches and
+ * invalidations go on.
  *
  * The victim is frozen by a timer's signal, at any instruction, and at weak points, which are too narrow for a timer
  * to meet often. If the main thread blocks, the test misses its deadline; if it so much as asks for a lock, it fails.
@@ -22,6 +23,7 @@ static FILE *nowhere;
 static sem_t frozen, thawed;
 static counter wanted; /* 1 when the main thread is ready for the next freeze */
 static counter finished;
+static counter async_started, async_completed;
 
 static _Thread_local volatile sig_atomic_t inside, points_to_go;
 static _Thread_local bool must_not_lock;
@@ -83,6 +85,45 @@ static void call_miss(void)
     pincache_invalidate(recorder->cache, page(4), 4 * PAGE);
     INSIDE(use(recorder, page(4), 2 * PAGE, 0));
     INSIDE(use(recorder, page(5), 3 * PAGE, 0));
+}
+
+static void completed(void *context, int error, struct pincache_lease *lease)
+{
+    CHECK(!error);
+    pincache_release(lease);
+    bump(context);
+}
+
+/* Each is a miss, on a page that no call has asked for. */
+static void start_async_miss(void)
+{
+    struct pincache_lease *lease;
+
+    CHECK(pincache_acquire_async(recorder->cache, lone_page(bump(&async_started)), PAGE, PINCACHE_STABLE, completed,
+                                 &async_completed, &lease) == -EINPROGRESS);
+}
+
+static void complete_async_misses(void)
+{
+    WAIT_UNTIL(pincache_progress(recorder->cache, 100) >= 0 && get(&async_completed) == get(&async_started));
+}
+
+static void call_async(void)
+{
+    INSIDE(start_async_miss());
+    INSIDE(complete_async_misses());
+}
+
+static void call_prefix_keyed_and_revoke(void)
+{
+    struct pincache_keyed keyed;
+    struct pincache_lease *lease;
+    size_t leased;
+
+    INSIDE(CHECK(pincache_acquire_prefix(recorder->cache, page(4), PAGE, 0, &lease, &leased) == 0));
+    INSIDE(CHECK(pincache_acquire_keyed(recorder->cache, page(4), PAGE, 0, &keyed) == 0));
+    INSIDE(pincache_revoke(keyed.lease));
+    INSIDE(pincache_revoke(lease));
 }
 
 static void call_tagged(void)
@@ -251,6 +292,9 @@ static void go_on_beside_the_victim(bool watched)
     pincache_release(lease);
     CHECK(pincache_acquire(recorder->cache, page(0) + 1, 1, 0, &lease) == 0);
     pincache_release(lease);
+    CHECK(pincache_acquire_async(recorder->cache, page(0), PAGE, 0, completed, NULL, &lease) == 0);
+    pincache_release(lease);
+    start_async_miss();
 
     search_the_tree();
     CHECK(pincache_tree_insert(tree, 57, 58, NULL, 0) == 0 && pincache_tree_delete(tree, 57, 58, NULL) == 0);
@@ -262,7 +306,7 @@ static void go_on_beside_the_victim(bool watched)
         pincache_invalidate(recorder->cache, page(2), PAGE);
     CHECK(!is_cached(recorder, page(2), PAGE, 0));
     pincache_invalidate_all(page(2), PAGE);
-    /* The monitor's thread must get to the end of its report as well. */
+    /* The monitor's thread must get to the end of its event as well. */
     WAIT_UNTIL(is_cached(recorder, page(0), PAGE, 0));
     must_not_lock = false;
 }
@@ -285,6 +329,7 @@ static void observe(void (*call)(void), bool watched)
     }
     set(&finished, 1);
     join(thread);
+    complete_async_misses();
 }
 
 static void freeze_in_every_call(struct recorder *opened, bool watched)
@@ -294,6 +339,8 @@ static void freeze_in_every_call(struct recorder *opened, bool watched)
         call_hit,
         call_lookup,
         call_miss,
+        call_async,
+        call_prefix_keyed_and_revoke,
         call_tagged,
         call_retain_and_release,
         call_invalidate,
@@ -319,6 +366,9 @@ static void freeze_in_every_call(struct recorder *opened, bool watched)
     pincache_torture_install(&taps);
 
     struct pincache_lease *const kept = lease_on(recorder, page(0), PAGE, 0);
+    /* The first asynchronous miss starts a thread, which takes locks of libc's. */
+    start_async_miss();
+    complete_async_misses();
     for (size_t i = 0; i < ARRAY_SIZE(calls); i++)
         observe(calls[i], watched);
     pincache_release(kept);

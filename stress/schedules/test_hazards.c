@@ -1,4 +1,4 @@
-/* The slot protocol and grace periods, each in the one schedule that a missing step would get wrong. */
+/* Hazard pointers, parking and grace periods, each in the one schedule that a missing step would get wrong. */
 #include <linux/membarrier.h>
 #include <pincache/tree.h>
 #include <sys/syscall.h>
@@ -15,12 +15,12 @@ static void invalidate_and_unpin(void)
     pincache_progress(recorder->cache, 100);
 }
 
-TEST(test_a_region_that_dies_just_before_the_slot_is_filled_is_no_hit)
+TEST(test_a_region_that_dies_just_before_the_hazard_pointer_is_set_is_no_hit)
 {
     recorder = open_manual();
     const uint64_t number = use_and_hit(recorder, fake_page(0), PAGE);
 
-    script_at("before-slot", invalidate_and_unpin);
+    script_at("before-hazard", invalidate_and_unpin);
     assert_int_equal(pincache_lookup(recorder->cache, fake_page(0), PAGE, 0, &lease), -ENOENT);
     script_done();
     assert_int_equal(times_unpinned(recorder, number), 1);
@@ -50,13 +50,13 @@ TEST(test_a_record_that_becomes_another_region_under_a_hint_is_no_hit)
 {
     recorder = open_manual();
     use_and_hit(recorder, fake_page(0), PAGE);
-    script_at("before-slot", reuse_the_record);
+    script_at("before-hazard", reuse_the_record);
     assert_int_equal(pincache_lookup(recorder->cache, fake_page(0), PAGE, 0, &lease), -ENOENT);
     script_done();
     recorder_close(recorder);
 }
 
-static void move_from_slot_to_count(void)
+static void move_from_hazard_pointer_to_count(void)
 {
     struct pincache_lease *const counted = pincache_retain(lease);
 
@@ -64,12 +64,12 @@ static void move_from_slot_to_count(void)
     lease = counted;
 }
 
-TEST(test_a_lease_that_moves_from_slot_to_count_during_a_scan_is_seen)
+TEST(test_a_lease_that_moves_from_hazard_pointer_to_count_during_a_scan_is_seen)
 {
     recorder = open_manual();
     lease = lease_on(recorder, fake_page(0), PAGE, 0);
     pincache_invalidate(recorder->cache, fake_page(0), PAGE);
-    script_at("between-slots-and-counts", move_from_slot_to_count);
+    script_at("between-hazards-and-counts", move_from_hazard_pointer_to_count);
     assert_int_equal(pincache_progress(recorder->cache, 100), 0);
     script_done();
     pincache_release(lease);
@@ -77,32 +77,111 @@ TEST(test_a_lease_that_moves_from_slot_to_count_during_a_scan_is_seen)
     recorder_close(recorder);
 }
 
-/* A lease is the address of its slot. The test plays a store buffer that only a barrier drains. */
+/* A lease is the address of its hazard pointer. The test plays a store buffer that only a barrier drains. */
 static void *buffered;
 
-static void *exchange_slot(void *record)
+static void *exchange_hazard(void *record)
 {
     return atomic_exchange_explicit((_Atomic(void *) *)lease, record, memory_order_relaxed);
 }
 
 static void drain_the_store_buffer(void)
 {
-    exchange_slot(buffered);
+    exchange_hazard(buffered);
 }
 
-TEST(test_a_slot_that_is_still_in_a_store_buffer_is_seen)
+TEST(test_a_hazard_pointer_that_is_still_in_a_store_buffer_is_seen)
 {
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0))
         lacks("membarrier", errno);
     recorder = open_manual();
+    /* The lease of a miss needs no barrier, so this one is a hit's. */
+    use_and_hit(recorder, fake_page(0), PAGE);
     lease = lease_on(recorder, fake_page(0), PAGE, 0);
-    buffered = exchange_slot(NULL);
+    buffered = exchange_hazard(NULL);
     pincache_invalidate(recorder->cache, fake_page(0), PAGE);
     script_at("membarrier", drain_the_store_buffer);
     assert_int_equal(pincache_progress(recorder->cache, 100), 0);
     script_done();
     pincache_release(lease);
     assert_int_equal(pincache_progress(recorder->cache, 100), 1);
+    recorder_close(recorder);
+}
+
+/* A lease that the record counts, with no hazard pointer beside it. */
+static struct pincache_lease *counted_lease_on(const char *page)
+{
+    struct pincache_lease *const first = lease_on(recorder, page, PAGE, 0), *const counted = pincache_retain(first);
+
+    pincache_release(first);
+    return counted;
+}
+
+TEST(test_the_last_release_hands_a_dead_parked_record_to_reclaim)
+{
+    recorder = open_manual();
+    lease = counted_lease_on(fake_page(0));
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 0);
+    pincache_release(lease);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 1);
+    recorder_close(recorder);
+}
+
+TEST(test_the_last_release_gives_a_live_parked_record_back_to_the_hand)
+{
+    recorder = open_manual();
+    lease = counted_lease_on(fake_page(0));
+    assert_int_equal(pincache_evict(recorder->cache, PAGE), 0);
+    pincache_release(lease);
+    assert_int_equal(pincache_evict(recorder->cache, PAGE), 1);
+    recorder_close(recorder);
+}
+
+TEST(test_a_parked_record_that_dies_as_it_is_unparked_is_unpinned_once)
+{
+    recorder = open_manual();
+    lease = counted_lease_on(fake_page(0));
+    assert_int_equal(pincache_evict(recorder->cache, PAGE), 0);
+    script_at("after-unpark", invalidate_and_unpin);
+    pincache_release(lease);
+    script_done();
+    assert_int_equal(pincache_flush(recorder->cache), 0);
+    assert_int_equal(times_unpinned(recorder, 1), 1);
+    recorder_close(recorder);
+}
+
+static void release_the_lease(void)
+{
+    pincache_release(lease);
+}
+
+TEST(test_a_lease_that_ends_while_the_held_are_counted_makes_no_request_fail)
+{
+    recorder = open_limited(PAGE, 0, PINCACHE_RECLAIM_MANUAL);
+    lease = counted_lease_on(lone_page(0));
+    assert_int_equal(try_use(recorder, lone_page(1), PAGE, 0), -EAGAIN);
+    script_at("between-hazards-and-parked", release_the_lease);
+    assert_int_equal(try_use(recorder, lone_page(1), PAGE, 0), 0);
+    script_done();
+    recorder_close(recorder);
+}
+
+static void move_from_hazard_pointer_to_parked(void)
+{
+    move_from_hazard_pointer_to_count();
+    pincache_invalidate(recorder->cache, lone_page(0), PAGE);
+}
+
+TEST(test_a_region_that_is_parked_while_the_held_are_counted_is_counted_once)
+{
+    recorder = open_limited(2 * PAGE, 0, PINCACHE_RECLAIM_MANUAL);
+    use(recorder, lone_page(1), PAGE, 0);
+    lease = lease_on(recorder, lone_page(0), PAGE, 0);
+    script_at("between-hazards-and-parked", move_from_hazard_pointer_to_parked);
+    assert_int_equal(try_use(recorder, lone_page(2), PAGE, 0), 0);
+    script_done();
+    pincache_release(lease);
     recorder_close(recorder);
 }
 
@@ -185,10 +264,15 @@ TEST(test_a_grace_period_waits_for_an_invalidation)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ENTRY(test_a_region_that_dies_just_before_the_slot_is_filled_is_no_hit),
+        ENTRY(test_a_region_that_dies_just_before_the_hazard_pointer_is_set_is_no_hit),
         ENTRY(test_a_record_that_becomes_another_region_under_a_hint_is_no_hit),
-        ENTRY(test_a_lease_that_moves_from_slot_to_count_during_a_scan_is_seen),
-        ENTRY(test_a_slot_that_is_still_in_a_store_buffer_is_seen),
+        ENTRY(test_a_lease_that_moves_from_hazard_pointer_to_count_during_a_scan_is_seen),
+        ENTRY(test_a_hazard_pointer_that_is_still_in_a_store_buffer_is_seen),
+        ENTRY(test_the_last_release_hands_a_dead_parked_record_to_reclaim),
+        ENTRY(test_the_last_release_gives_a_live_parked_record_back_to_the_hand),
+        ENTRY(test_a_parked_record_that_dies_as_it_is_unparked_is_unpinned_once),
+        ENTRY(test_a_lease_that_ends_while_the_held_are_counted_makes_no_request_fail),
+        ENTRY(test_a_region_that_is_parked_while_the_held_are_counted_is_counted_once),
         ENTRY(test_a_region_that_is_invalidated_while_pending_never_goes_live),
         ENTRY(test_a_grace_period_waits_for_a_search),
         ENTRY(test_a_grace_period_waits_for_a_writer),

@@ -58,7 +58,7 @@ static void invalidate_during_a_merge_at(const char *point)
     end_with_page_0_gone();
 }
 
-TEST(test_a_merge_sees_that_its_donor_died_before_it_was_published)
+TEST(test_a_merge_sees_that_its_source_died_before_it_was_published)
 {
     invalidate_during_a_merge_at("commit");
 }
@@ -79,7 +79,7 @@ static void merge_far_away(void)
 TEST(test_merges_elsewhere_cannot_keep_an_invalidation_walking)
 {
     begin_with_page_0();
-    /* The lease keeps the absorbed donor in the tree, where it ends up alone. */
+    /* The lease keeps the absorbed source in the tree, where it ends up alone. */
     struct pincache_lease *const lease = lease_on(recorder, fake_page(0), PAGE, 0);
     merge_next_page();
     assert_int_equal(pincache_flush(recorder->cache), 0);
@@ -98,7 +98,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ENTRY(test_invalidation_follows_its_pages_into_a_merge),
         ENTRY(test_invalidation_follows_its_pages_through_two_merges),
-        ENTRY(test_a_merge_sees_that_its_donor_died_before_it_was_published),
+        ENTRY(test_a_merge_sees_that_its_source_died_before_it_was_published),
         ENTRY(test_a_merge_that_is_invalidated_after_it_was_published_never_goes_live),
         ENTRY(test_merges_elsewhere_cannot_keep_an_invalidation_walking),
     };

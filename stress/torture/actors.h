@@ -8,6 +8,8 @@
 void cache_actors_begin(struct pincache *opened, const struct pincache_config *its_config);
 void step_reader(void);
 void step_writer(void);
+void step_pipeline(void);
+void step_revoker(void);
 void step_hoarder(void);
 void step_allocator(void);
 void step_progress(void);
@@ -19,6 +21,28 @@ void cache_actors_end(void);
 
 /* With no chaos and no lease: the cache must still serve, and leave something for close to unpin. */
 void cache_actors_check_usable(void);
+
+/* With no chaos and no lease, under max_idle_ms: every region must go though nobody asks. */
+void cache_actors_check_expiry(void);
+
+/* async_actor.c */
+void async_actor_begin(struct pincache *opened);
+void step_async(void);
+
+/* pincache_progress(), the one call inside which an asynchronous acquire may complete. */
+int make_progress(struct pincache *cache, unsigned budget);
+
+/* Wait a moment for the cache's descriptor, and make progress only if it is readable. */
+void make_progress_when_asked(struct pincache *cache);
+
+/* With no chaos and no lease: every request that is pending must complete. */
+void async_actor_end(void);
+
+/* holder_actor.c: HELD_LEASES leases, each on a page of its own, are out from begin to end. */
+enum { HELD_LEASES = 4000 };
+void holder_actor_begin(struct pincache *opened);
+void step_holder(void);
+void holder_actor_end(void);
 
 /* pool_actors.c: a pool on the round's cache. */
 void pool_actors_begin(struct pincache *cache);

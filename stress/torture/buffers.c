@@ -11,7 +11,7 @@ struct buffer {
 
 static struct buffer buffers[BUFFERS];
 static char *memory; /* the buffers, and as much again for mremap to move them to */
-static bool host_invalidates;
+static bool host_invalidates, hooks_watch;
 
 char *buffer_address(size_t buffer)
 {
@@ -30,6 +30,11 @@ enum buffer_kind buffer_kind(size_t buffer)
     static const enum buffer_kind eighths[8] = {[5] = BUFFER_STABLE, BUFFER_SHARED, BUFFER_DEVICE};
 
     return eighths[buffer * 8 / BUFFERS];
+}
+
+bool buffer_has_device_quota(size_t buffer)
+{
+    return buffer < BUFFERS && buffer_kind(buffer) == BUFFER_DEVICE && buffer % 2;
 }
 
 uint64_t buffer_generation(size_t buffer)
@@ -53,9 +58,10 @@ static bool map_buffer(size_t buffer, int flags)
            buffer_address(buffer);
 }
 
-void buffers_map(bool invalidates)
+void buffers_map(enum pincache_monitor monitor)
 {
-    host_invalidates = invalidates;
+    host_invalidates = monitor == PINCACHE_MONITOR_HOST;
+    hooks_watch = monitor == PINCACHE_MONITOR_HOOKS || monitor == PINCACHE_MONITOR_WIDE;
     memory = map_pages((size_t)2 * BUFFERS * BUFFER_PAGES);
     for (size_t buffer = 0; buffer < BUFFERS; buffer++) {
         if (buffer_kind(buffer) == BUFFER_SHARED)
@@ -130,8 +136,12 @@ void buffer_replace(struct pincache *cache, size_t buffer)
         return;
     if (told)
         invalidate(cache, buffer);
-    /* A system call is slow enough to hide a short race, so where nobody needs one it is mostly left out. */
-    if (kind == BUFFER_SHARED || kind == BUFFER_DEVICE || (told && !one_in(4))) {
+    if (kind == BUFFER_SHARED && hooks_watch) {
+        CHECK(one_in(2) ? madvise(buffer_address(buffer), BUFFER_SIZE, MADV_REMOVE) == 0
+                        : map_buffer(buffer, MAP_SHARED | MAP_FIXED));
+        begin_generation(buffer);
+    } else if (kind == BUFFER_SHARED || kind == BUFFER_DEVICE || (told && !one_in(4))) {
+        /* A system call is slow enough to hide a short race, so where nobody needs one it is mostly left out. */
         begin_generation(buffer);
     } else if (one_in(2)) {
         vacate(buffer);

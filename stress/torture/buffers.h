@@ -18,12 +18,12 @@ enum { BUFFERS = 128, BUFFER_PAGES = 2 };
 enum buffer_kind {
     BUFFER_PLAIN,
     BUFFER_STABLE, /* always invalidated by its owner */
-    BUFFER_SHARED, /* changes with no event, so the kernel monitor must not cache it */
+    BUFFER_SHARED, /* changes with no event, so only the hooks may cache it */
     BUFFER_DEVICE, /* changes with no event and no invalidation; its generation is its tag */
 };
 
-/* @host_invalidates is for PINCACHE_MONITOR_HOST. */
-void buffers_map(bool host_invalidates);
+/* @monitor decides who learns of a replacement, and how. */
+void buffers_map(enum pincache_monitor monitor);
 void buffers_unmap(void);
 
 char *buffer_address(size_t buffer);
@@ -31,6 +31,9 @@ char *buffer_address(size_t buffer);
 /* The buffer at @addr, or BUFFERS. */
 size_t buffer_at(const void *addr);
 enum buffer_kind buffer_kind(size_t buffer);
+
+/* Whether requests for it carry PINCACHE_DEVICE, as those for every other BUFFER_DEVICE do. */
+bool buffer_has_device_quota(size_t buffer);
 uint64_t buffer_generation(size_t buffer);
 
 /* Never waits: false if the buffer is being replaced. Many threads may hold one. */

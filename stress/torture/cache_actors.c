@@ -3,90 +3,24 @@
 
 #include <poll.h>
 
-enum { MAILBOXES = 4, HOARD = 100, MAX_SPAN = 3, RIGHTS = 15 };
+#include "request.h"
+
+enum { MAILBOXES = 4, HOARD = 100, MAX_SPAN = 3, MAX_MESSAGE = 64 /* buffers */ };
 
 static struct pincache *cache;
 static struct pincache_config config;
 static _Atomic(struct pincache_lease *) mailbox[MAILBOXES];
 
-struct request {
-    size_t first, count; /* buffers */
-    char *addr;
-    size_t length;
-    unsigned flags;
-    uint64_t tag;
-};
-
-/* Half of all picks fall on a few buffers of each kind, so that threads meet. */
-static size_t pick_buffer(void)
-{
-    return one_in(2) ? draw(BUFFERS) : draw(8) * (BUFFERS / 8) + draw(3);
-}
-
-/* Holds the buffers of the request, if it returns true. */
-static bool draw_request(struct request *request, size_t first, unsigned flags)
-{
-    const enum buffer_kind kind = buffer_kind(first);
-    const size_t wanted = kind == BUFFER_DEVICE || !one_in(4) ? 1 : 1 + draw(MAX_SPAN);
-    size_t count = 0;
-
-    while (count < wanted && first + count < BUFFERS && buffer_kind(first + count) == kind &&
-           buffer_hold(first + count))
-        count++;
-    if (!count)
-        return false;
-
-    const size_t offset = one_in(2) ? 0 : draw(BUFFER_SIZE);
-    *request = (struct request){
-        .first = first,
-        .count = count,
-        .addr = buffer_address(first) + offset,
-        .length = 1 + draw(count * BUFFER_SIZE - offset),
-        .flags = flags | (kind == BUFFER_STABLE && !one_in(4) ? PINCACHE_STABLE : 0),
-        .tag = kind == BUFFER_DEVICE ? buffer_generation(first) : 0,
-    };
-    return true;
-}
-
-static int ask(const struct request *r, bool may_pin, struct pincache_lease **lease)
-{
-    if (r->tag)
-        return may_pin ? pincache_acquire_tagged(cache, r->addr, r->length, r->flags, r->tag, NULL, lease)
-                       : pincache_lookup_tagged(cache, r->addr, r->length, r->flags, r->tag, lease);
-    return (may_pin ? pincache_acquire : pincache_lookup)(cache, r->addr, r->length, r->flags, lease);
-}
-
 /* A checked lease on some bytes from @buffer on, or NULL. */
 static struct pincache_lease *take(size_t buffer, unsigned flags, bool may_pin)
 {
-    struct pincache_lease *lease = NULL;
     struct request request;
 
-    if (!draw_request(&request, buffer, flags))
+    if (!request_draw(&request, buffer, MAX_SPAN, flags))
         return NULL;
-    const int error = ask(&request, may_pin, &lease);
-    if (error) {
-        REQUIRE(may_pin ? error == -ENOMEM || error == -EAGAIN || error == INJECTED_ERROR : error == -ENOENT,
-                "a call failed with an error that nothing explains");
-        REQUIRE(!lease, "a call that failed changed its output");
-    } else {
-        const struct pincache_region *const region = pincache_lease_region(lease);
-
-        oracle_leased(region);
-        REQUIRE(!(flags & RIGHTS & ~region->access) && region->tag == request.tag,
-                "a region does not suit its request");
-        oracle_check_fresh(region, request.addr, request.length);
-    }
-    for (size_t i = 0; i < request.count; i++)
-        buffer_let_go(request.first + i);
+    struct pincache_lease *const lease = may_pin ? request_acquire(cache, &request) : request_lookup(cache, &request);
+    request_end(&request);
     return lease;
-}
-
-static void drop(struct pincache_lease *lease)
-{
-    if (lease)
-        oracle_releasing(pincache_lease_region(lease));
-    pincache_release(lease);
 }
 
 /* End a lease in one of the ways that there are. */
@@ -120,7 +54,70 @@ void step_writer(void)
     finish(take(pick_buffer(), rights | (one_in(32) ? PINCACHE_UNCACHED : 0), true));
 }
 
-/* More leases than a thread has slots. */
+/* A long message goes in pieces, of which two are in flight at a time. */
+void step_pipeline(void)
+{
+    struct pincache_lease *previous = NULL;
+    struct request request;
+
+    if (!request_draw(&request, draw(BUFFERS), MAX_MESSAGE, PINCACHE_LOCAL_WRITE))
+        return;
+    for (struct request rest = request; rest.length && !rest.tag;) {
+        struct pincache_lease *lease = NULL;
+        struct request piece = rest;
+        const int error = pincache_acquire_prefix(cache, rest.addr, rest.length, rest.flags, &lease, &piece.length);
+
+        REQUIRE(piece.length == rest.length || (!error && piece.length && piece.length < rest.length &&
+                                                (uintptr_t)(rest.addr + piece.length) % PAGE == 0),
+                "a prefix has the wrong length");
+        request_check(&piece, error, lease);
+        drop(previous);
+        previous = lease;
+        rest.addr += piece.length;
+        rest.length -= piece.length;
+    }
+    request_end(&request);
+    drop(previous);
+    usleep(100);
+}
+
+static int revoke_lease(struct pincache_lease *lease)
+{
+    const uint64_t number = oracle_number(pincache_lease_region(lease));
+
+    oracle_releasing(pincache_lease_region(lease));
+    const int error = pincache_revoke(lease);
+    REQUIRE(!error || error == -EBUSY || error == INJECTED_ERROR, "revoke failed with an error that nothing explains");
+    if (!error)
+        oracle_check_unpinned(number);
+    return error;
+}
+
+/* A region that is revoked while it has another lease stays pinned, but gives no new one. */
+void step_revoker(void)
+{
+    struct request request;
+
+    if (!request_draw(&request, pick_buffer(), MAX_SPAN, PINCACHE_LOCAL_WRITE))
+        return;
+    struct pincache_lease *lease = request_acquire(cache, &request);
+    if (lease && one_in(2)) {
+        struct pincache_lease *const copy = pincache_retain(lease);
+
+        oracle_leased(pincache_lease_region(copy));
+        REQUIRE(revoke_lease(lease) == -EBUSY, "P4: revoke overlooked another lease");
+        lease = request_lookup(cache, &request);
+        REQUIRE(pincache_lease_region(lease) != pincache_lease_region(copy), "P3: a hit on a revoked region");
+        drop(lease);
+        lease = copy;
+    }
+    request_end(&request);
+    if (lease)
+        revoke_lease(lease);
+    usleep(200);
+}
+
+/* More leases than a thread's first block of hazard pointers holds. */
 void step_hoarder(void)
 {
     struct pincache_lease *leases[HOARD];
@@ -146,14 +143,15 @@ static void check_stats(void)
     struct pincache_stats stats = {.struct_size = sizeof(stats)};
 
     CHECK(pincache_get_stats(cache, &stats) == 0);
-    REQUIRE(stats.pinned_bytes <= config.max_bytes && stats.regions <= config.max_regions,
+    REQUIRE(stats.pinned_bytes <= config.max_bytes && stats.regions <= config.max_regions &&
+                stats.device_bytes <= config.max_device_bytes,
             "P5: the statistics are over the limits");
 }
 
 static void tidy_up(void)
 {
     const unsigned budget = 1 + (unsigned)draw(64);
-    const int unpinned = pincache_progress(cache, budget);
+    const int unpinned = make_progress(cache, budget);
 
     REQUIRE(unpinned >= 0 && (unsigned)unpinned <= budget, "progress went over its budget");
     check_stats();
@@ -188,7 +186,7 @@ static void *visit(void *unused)
     return take(pick_buffer(), 0, true);
 }
 
-/* A thread that comes and goes, and leaves a lease behind in the slots that the next one adopts. */
+/* A thread that comes and goes, and leaves a lease behind in the hazard pointers that the next one adopts. */
 void step_visitor(void)
 {
     void *lease;
@@ -227,4 +225,18 @@ void cache_actors_check_usable(void)
         REQUIRE(lease, "a cache with no lease and no failure refused a request");
         drop(lease);
     }
+}
+
+void cache_actors_check_expiry(void)
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+
+    /* If an idle region stays, the round hangs. */
+    while (oracle_regions())
+        if (config.reclaim == PINCACHE_RECLAIM_MANUAL)
+            make_progress_when_asked(cache);
+        else
+            usleep(1000);
+    CHECK(pincache_get_stats(cache, &stats) == 0);
+    REQUIRE(stats.expirations > 0, "the statistics are wrong");
 }

@@ -32,8 +32,14 @@ static int mock_unpin(void *context, const struct pincache_region *region)
 
 static int mock_open(const struct pincache_config *config, struct pincache **cache)
 {
-    static const struct pincache_backend backend = {sizeof(backend), "mock", .pin = mock_pin, .unpin = mock_unpin,
-                                                    .flags = PINCACHE_BACKEND_MEMLOCK};
+    const struct pincache_backend backend = {
+        .struct_size = sizeof(backend),
+        .name = "mock",
+        .pin = mock_pin,
+        .unpin = mock_unpin,
+        .flags = PINCACHE_BACKEND_MEMLOCK,
+        .max_region_bytes = 40 * PAGE,
+    };
     struct pincache_config ours = *config;
 
     ours.backend = &backend;

@@ -2,11 +2,12 @@
  * Usage: torture SECONDS [PATTERN]
  *
  * Shares SECONDS among the rounds whose names match PATTERN: the tree, and a cache for each backend, monitor, reclaim
- * mode and size of limits. TEST_STEPS makes each round go on until it has taken that many steps, and the variables of
- * tests/support/harness.h apply.
+ * mode and load. The HOOKS and WIDE monitors have rounds where libpincache-hooks is loaded. TEST_STEPS makes each round
+ * go on until it has taken that many steps, and the variables of tests/support/harness.h apply.
  *
  * A seed fixes each thread's choices, but the schedule is the kernel's, so a failure may not come every time.
  */
+#include <dlfcn.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <malloc.h>
@@ -15,24 +16,36 @@
 #include "actors.h"
 
 enum {
-    MAX_ROUNDS = 64,
+    MAX_ROUNDS = 128,
+    CROWD = 320,         /* threads */
     MIN_STEPS = 8,       /* for every thread, however slow the machine */
     PATIENCE = 120,      /* seconds past its end after which a round is taken to hang */
-    REPORT_EVERY = 10,   /* seconds */
+    PRINT_EVERY = 10,    /* seconds */
     MAX_GROWTH_MIB = 64, /* of resident memory in a round, however long it is */
 };
 
 typedef void step(void);
 
+enum load {
+    ROOMY,   /* limits that are never reached */
+    TIGHT,   /* sometimes the bytes run out first, and sometimes the regions */
+    CROWDED, /* hundreds of threads */
+    LEASED,  /* thousands of leases take up nearly all of the limits */
+    AGEING,  /* idle regions expire */
+    LOADS,
+};
+
 struct round {
     char name[64];
     const struct backend_kind *kind; /* NULL for the tree */
+    enum load load;
     struct pincache_config config;
 };
 
 struct cast {
     step *const *steps;
     size_t count;
+    pthread_barrier_t all_started;
     counter done;
 };
 
@@ -40,37 +53,43 @@ static void act(struct crew *crew, size_t index)
 {
     struct cast *const cast = crew->shared;
 
+    pthread_barrier_wait(&cast->all_started);
     for (uint64_t steps = 0; steps < MIN_STEPS || !get(&crew->stopping); steps++) {
         cast->steps[index % cast->count]();
         tally(&cast->done);
     }
 }
 
-/* Run copies of the cast until there are more threads than cores. */
+/* Run copies of the cast until there are more threads than cores, or a crowd. */
 static void perform(const struct round *round, step *const *steps, size_t count, double seconds)
 {
     const size_t copies = (size_t)sysconf(_SC_NPROCESSORS_ONLN) / count + 1, resident = status_of("RssAnon");
+    const size_t threads = round->load == CROWDED && copies * count < CROWD ? CROWD : copies * count;
     const char *const steps_given = getenv("TEST_STEPS");
     const uint64_t least_steps = steps_given ? strtoull(steps_given, NULL, 10) : 0;
-    const double start = seconds_now();
-    struct cast cast = {steps, count, 0};
+    struct cast cast = {.steps = steps, .count = count};
     size_t growth = 0;
     struct crew crew;
 
     chaos_start(buffer_address(0), BUFFERS * BUFFER_SIZE);
-    crew_start(&crew, copies * count, act, &cast);
-    for (unsigned reports = 1; seconds_now() < start + seconds || get(&cast.done) < least_steps;) {
+    CHECK(pthread_barrier_init(&cast.all_started, NULL, (unsigned)threads + 1) == 0);
+    crew_start(&crew, threads, act, &cast);
+    pthread_barrier_wait(&cast.all_started);
+    const double start = seconds_now();
+    for (unsigned lines = 1, samples = 0; !samples || seconds_now() < start + seconds || get(&cast.done) < least_steps;
+         samples++) {
         usleep(20000);
         const size_t now = status_of("RssAnon");
 
         growth = now > resident + growth ? now - resident : growth;
         REQUIRE(SANITIZED || growth <= copies * MAX_GROWTH_MIB * 1024, "P5: the library's memory keeps growing");
-        if (seconds_now() > start + reports * REPORT_EVERY)
-            printf("%9" PRIu64 " steps after %u s\n%-29s", get(&cast.done), reports++ * REPORT_EVERY, round->name);
+        if (seconds_now() > start + lines * PRINT_EVERY)
+            printf("%9" PRIu64 " steps after %u s\n%-31s", get(&cast.done), lines++ * PRINT_EVERY, round->name);
         fflush(stdout);
     }
     crew_stop(&crew);
     chaos_stop();
+    pthread_barrier_destroy(&cast.all_started);
     printf("%9" PRIu64 " steps %+5.1f MiB", get(&cast.done), (double)growth / 1024);
 }
 
@@ -84,12 +103,25 @@ static void run_tree(const struct round *round, double seconds)
     printf(" %7" PRIu64 " retired\n", tree_actors_end());
 }
 
+static void perform_on_cache(const struct round *round, double seconds)
+{
+    /* The last is for LEASED alone. */
+    static step *const everyone[] = {
+        step_reader,  step_reader,  step_writer,    step_writer,    step_writer,   step_async,    step_pipeline,
+        step_revoker, step_hoarder, step_allocator, step_allocator, step_progress, step_progress, step_visitor,
+        step_pool,    step_pool,    step_sibling,   step_heap,      step_heap,     step_holder,
+    };
+    static step *const crowd[] = {step_writer, step_writer, step_writer,    step_writer,
+                                  step_reader, step_async,  step_allocator, step_progress};
+
+    if (round->load == CROWDED)
+        perform(round, crowd, ARRAY_SIZE(crowd), seconds);
+    else
+        perform(round, everyone, ARRAY_SIZE(everyone) - (round->load != LEASED), seconds);
+}
+
 static void run_cache(const struct round *round, double seconds)
 {
-    static step *const steps[] = {step_reader,   step_reader,   step_writer,    step_writer,
-                                  step_writer,   step_hoarder,  step_allocator, step_allocator,
-                                  step_progress, step_progress, step_visitor,   step_pool,
-                                  step_pool,     step_sibling,  step_heap,      step_heap};
     struct pincache_stats stats = {.struct_size = sizeof(stats)};
     struct pincache *cache;
 
@@ -97,9 +129,14 @@ static void run_cache(const struct round *round, double seconds)
     cache_actors_begin(cache, &round->config);
     pool_actors_begin(cache);
     heap_actor_begin(cache, round->config.monitor);
-    perform(round, steps, ARRAY_SIZE(steps), seconds);
+    async_actor_begin(cache);
+    if (round->load == LEASED)
+        holder_actor_begin(cache);
+    perform_on_cache(round, seconds);
+    holder_actor_end();
     pool_actors_end();
     cache_actors_end();
+    async_actor_end();
     oracle_check_drained(cache);
     CHECK(pincache_get_stats(cache, &stats) == 0);
     REQUIRE(stats.hooks || stats.monitor != PINCACHE_MONITOR_KERNEL || !is_required("hooks"),
@@ -107,15 +144,17 @@ static void run_cache(const struct round *round, double seconds)
     printf(" %7" PRIu64 " hits %6" PRIu64 " pins %5" PRIu64 " merges %6" PRIu64 " evicted %6" PRIu64 " invalidated\n",
            stats.hits, stats.pins, stats.merges, stats.evictions, stats.invalidations);
     cache_actors_check_usable();
+    if (round->load == AGEING)
+        cache_actors_check_expiry();
     oracle_close(cache);
 }
 
 static void run(const struct round *round, double seconds)
 {
-    printf("%-29s", round->name);
+    printf("%-31s", round->name);
     fflush(stdout);
     alarm((unsigned)seconds + PATIENCE);
-    buffers_map(round->config.monitor == PINCACHE_MONITOR_HOST);
+    buffers_map(round->config.monitor);
     if (round->kind) {
         CHECK(round->kind->start() == 0);
         run_cache(round, seconds);
@@ -148,38 +187,72 @@ static bool monitor_works(void)
 }
 
 static struct round cache_round(const struct backend_kind *kind, enum pincache_monitor monitor,
-                                enum pincache_reclaim reclaim, bool tight)
+                                enum pincache_reclaim reclaim, enum load load)
 {
-    static const char *const monitors[] = {"auto", "kernel", "host", "off"};
-    struct round round = {.kind = kind, .config = {sizeof(round.config), .monitor = monitor, .reclaim = reclaim}};
+    static const char *const monitors[] = {"auto", "kernel", "host", "off", "hooks", "wide"};
+    static const struct {
+        const char *name;
+        size_t pages, device_pages, regions;
+        unsigned idle_ms;
+    } loads[] = {
+        [ROOMY] = {"roomy", 1 << 16, 1 << 16, 4096, 0},
+        [TIGHT] = {"tight", 96, 6, 32, 0},
+        [CROWDED] = {"crowded", 1024, 64, 512, 0},
+        [LEASED] = {"leased", HELD_LEASES + 128, 6, HELD_LEASES + 48, 0},
+        [AGEING] = {"ageing", 1 << 16, 1 << 16, 4096, 3},
+    };
+    struct round round = {.kind = kind, .load = load};
 
-    /* The tight ones are such that sometimes the bytes run out first, and sometimes the regions. */
-    round.config.max_bytes = (tight ? 96 : 1 << 16) * PAGE;
-    round.config.max_regions = tight ? 32 : 4096;
+    round.config = (struct pincache_config){
+        .struct_size = sizeof(round.config),
+        .monitor = monitor,
+        .reclaim = reclaim,
+        .max_bytes = loads[load].pages * PAGE,
+        .max_regions = loads[load].regions,
+        .max_idle_ms = loads[load].idle_ms,
+        .max_device_bytes = loads[load].device_pages * PAGE,
+    };
     snprintf(round.name, sizeof(round.name), "%s/%s/%s/%s", kind->name, monitors[monitor],
-             reclaim == PINCACHE_RECLAIM_THREAD ? "thread" : "manual", tight ? "tight" : "roomy");
+             reclaim == PINCACHE_RECLAIM_THREAD ? "thread" : "manual", loads[load].name);
     return round;
 }
 
-static size_t plan(struct round *rounds, const char *pattern)
+static size_t list_rounds(struct round *rounds)
 {
     static const struct backend_kind *const kinds[] = {&mock_kind, &uring_kind, &verbs_kind};
-    const enum pincache_monitor first = monitor_works() ? PINCACHE_MONITOR_KERNEL : PINCACHE_MONITOR_HOST;
-    size_t count = 0, kept = 0;
+    const bool hooked = dlopen("libpincache-hooks.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    const enum pincache_monitor last = hooked ? PINCACHE_MONITOR_WIDE : PINCACHE_MONITOR_OFF;
+    size_t count = 0;
 
     rounds[count++] = (struct round){.name = "tree"};
+    rounds[count++] = (struct round){.name = "tree/crowded", .load = CROWDED};
     for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
-        if (!backend_works(kinds[k]))
-            continue;
-        for (enum pincache_monitor monitor = first; monitor <= PINCACHE_MONITOR_OFF; monitor++)
-            for (unsigned i = 0; i < 4; i++)
-                rounds[count++] =
-                    cache_round(kinds[k], monitor, i / 2 ? PINCACHE_RECLAIM_MANUAL : PINCACHE_RECLAIM_THREAD, i % 2);
+        for (enum pincache_monitor monitor = PINCACHE_MONITOR_KERNEL; monitor <= last; monitor++) {
+            /* The other loads try the cache's own structures, which are the same over every backend. */
+            const enum load end = kinds[k] == &mock_kind && monitor != PINCACHE_MONITOR_OFF ? LOADS : TIGHT + 1;
+
+            for (enum load load = ROOMY; load < end; load++) {
+                rounds[count++] = cache_round(kinds[k], monitor, PINCACHE_RECLAIM_THREAD, load);
+                rounds[count++] = cache_round(kinds[k], monitor, PINCACHE_RECLAIM_MANUAL, load);
+            }
+        }
     }
-    for (size_t i = 0; i < count; i++)
-        if (fnmatch(pattern, rounds[i].name, FNM_EXTMATCH) == 0)
-            rounds[kept++] = rounds[i];
-    return kept;
+    return count;
+}
+
+/* Each facility is tried when a round first needs it, so that only what was asked for is reported as skipped. */
+static bool can_run(const struct round *round)
+{
+    static const struct backend_kind *kind;
+    static bool has_kind, asked_monitor, has_monitor;
+
+    if (round->kind && round->kind != kind)
+        has_kind = backend_works(kind = round->kind);
+    if (round->config.monitor == PINCACHE_MONITOR_KERNEL && !asked_monitor) {
+        asked_monitor = true;
+        has_monitor = monitor_works();
+    }
+    return !round->kind || (has_kind && (has_monitor || round->config.monitor != PINCACHE_MONITOR_KERNEL));
 }
 
 static void hung(int number)
@@ -205,9 +278,16 @@ int main(int argc, char **argv)
     const struct sigaction action = {.sa_handler = hung};
     CHECK(sigaction(SIGALRM, &action, NULL) == 0 && (SANITIZED || sigaction(SIGSEGV, &action, NULL) == 0));
 
-    const size_t count = plan(rounds, pattern);
-    if (!count) {
-        fprintf(stderr, "torture: no round that works here matches %s\n", pattern);
+    size_t matching = 0, count = 0;
+    for (size_t i = 0, all = list_rounds(rounds); i < all; i++) {
+        if (fnmatch(pattern, rounds[i].name, FNM_EXTMATCH) != 0)
+            continue;
+        matching++;
+        if (can_run(&rounds[i]))
+            rounds[count++] = rounds[i];
+    }
+    if (!matching) {
+        fprintf(stderr, "torture: no round matches %s\n", pattern);
         return 2;
     }
     for (size_t i = 0; i < count; i++)

@@ -5,6 +5,8 @@
 
 #define REGISTERED UINT64_C(0x5245474953544552)
 
+enum { RECENT_PINS = 4096 };
+
 /* A region's handle. */
 struct registration {
     uint64_t magic, number;
@@ -18,9 +20,12 @@ static struct {
     const struct backend_kind *kind;
     struct pincache_backend inner;
     void (*reenter)(void);
-    size_t max_bytes, max_regions;
-    counter bytes, regions, pins, unpins, closes;
+    size_t max_bytes, max_device_bytes, max_regions;
+    counter bytes, device_bytes, regions, pins, unpins, closes;
+    counter pinned[RECENT_PINS]; /* the number of each recent pin that has not been undone, by its remainder */
 } oracle;
+
+static _Thread_local bool backend_forbidden;
 
 static uint64_t add(counter *number, uint64_t amount)
 {
@@ -34,9 +39,24 @@ static uint64_t charge_of(const struct pincache_region *region)
     return ((base + region->length - 1) / PAGE - base / PAGE + 1) * PAGE;
 }
 
+static bool is_device_memory(const struct pincache_region *region)
+{
+    return buffer_has_device_quota(buffer_at(region->addr));
+}
+
+static void charge(const struct pincache_region *region)
+{
+    if (is_device_memory(region))
+        REQUIRE(add(&oracle.device_bytes, charge_of(region)) <= oracle.max_device_bytes,
+                "P5: more device bytes are pinned than the limit");
+    else
+        REQUIRE(add(&oracle.bytes, charge_of(region)) <= oracle.max_bytes, "P5: more bytes are pinned than the limit");
+    REQUIRE(add(&oracle.regions, 1) <= oracle.max_regions, "P5: more regions are pinned than the limit");
+}
+
 static void uncharge(const struct pincache_region *region)
 {
-    add(&oracle.bytes, -charge_of(region));
+    add(is_device_memory(region) ? &oracle.device_bytes : &oracle.bytes, -charge_of(region));
     add(&oracle.regions, (uint64_t)-1);
 }
 
@@ -44,6 +64,7 @@ static void misbehave(void)
 {
     static _Thread_local unsigned depth;
 
+    REQUIRE(!backend_forbidden, "P1: a call that must not block reached the backend");
     REQUIRE(pincache_torture_locks_held() == 0, "P2: a callback ran with a lock held");
     chaos_delay();
     if (depth < 2 && chaos_strikes(32)) {
@@ -71,8 +92,9 @@ static int pin(void *context, struct pincache_region *region)
 {
     static const int errors[] = {-ENOMEM, -EAGAIN, INJECTED_ERROR};
 
-    REQUIRE(add(&oracle.bytes, charge_of(region)) <= oracle.max_bytes, "P5: more bytes are pinned than the limit");
-    REQUIRE(add(&oracle.regions, 1) <= oracle.max_regions, "P5: more regions are pinned than the limit");
+    REQUIRE(!oracle.inner.max_region_bytes || region->length <= oracle.inner.max_region_bytes,
+            "a region is longer than the backend's longest");
+    charge(region);
     misbehave();
 
     struct registration *const made = new_registration(region);
@@ -85,6 +107,7 @@ static int pin(void *context, struct pincache_region *region)
     }
     region->handle = made;
     made->number = tally(&oracle.pins);
+    atomic_store_explicit(&oracle.pinned[made->number % RECENT_PINS], made->number, memory_order_relaxed);
     return 0;
 }
 
@@ -107,13 +130,21 @@ static int unpin(void *context, const struct pincache_region *region)
     REQUIRE(add(&it->leases, 0) == 0, "P4: a leased region was unpinned");
     if (chaos_strikes(64)) {
         it->magic = REGISTERED;
-        return -EBUSY;
+        return INJECTED_ERROR;
     }
     CHECK(oracle.inner.unpin(context, &it->inner) == 0);
+    atomic_compare_exchange_strong_explicit(&oracle.pinned[it->number % RECENT_PINS], &(uint64_t){it->number}, 0,
+                                            memory_order_relaxed, memory_order_relaxed);
     free(it);
     uncharge(region);
     tally(&oracle.unpins);
     return 0;
+}
+
+static uint64_t key_of(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    return oracle_number(region);
 }
 
 static void close_backend(void *context)
@@ -135,6 +166,7 @@ int wrap_open(const struct pincache_config *config, struct pincache **cache)
 
     backend.pin = pin;
     backend.unpin = unpin;
+    backend.key = key_of;
     backend.close = close_backend;
     ours.backend = &backend;
     return open_without_oracle(&ours, cache);
@@ -147,6 +179,7 @@ int oracle_open(const struct backend_kind *kind, const struct pincache_config *c
     oracle.kind = kind;
     oracle.reenter = reenter;
     oracle.max_bytes = config->max_bytes;
+    oracle.max_device_bytes = config->max_device_bytes;
     oracle.max_regions = config->max_regions;
     return kind->open(config, cache);
 }
@@ -160,7 +193,8 @@ void oracle_check_drained(struct pincache *cache)
         pincache_flush(cache);
     CHECK(pincache_flush(cache) == 0 && pincache_get_stats(cache, &stats) == 0);
     REQUIRE(get(&oracle.regions) == 0, "P4: flush left a region pinned that has no lease");
-    REQUIRE(stats.regions == 0 && stats.pinned_bytes == 0, "P5: room was reserved and never given back");
+    REQUIRE(stats.regions == 0 && stats.pinned_bytes == 0 && stats.device_bytes == 0,
+            "P5: quota was reserved and never given back");
     REQUIRE(stats.pins == get(&oracle.pins) && stats.unpins == get(&oracle.unpins), "the statistics are wrong");
 }
 
@@ -168,6 +202,26 @@ void oracle_close(struct pincache *cache)
 {
     CHECK(pincache_close(cache) == 0);
     REQUIRE(get(&oracle.closes) == 1, "the backend was not closed once");
+}
+
+void oracle_forbid_backend(bool forbidden)
+{
+    backend_forbidden = forbidden;
+}
+
+uint64_t oracle_number(const struct pincache_region *region)
+{
+    return registration_of(region, "P4: a region in use is not registered")->number;
+}
+
+void oracle_check_unpinned(uint64_t number)
+{
+    REQUIRE(add(&oracle.pinned[number % RECENT_PINS], 0) != number, "P4: revoke returned 0, but the key is alive");
+}
+
+uint64_t oracle_regions(void)
+{
+    return add(&oracle.regions, 0);
 }
 
 void oracle_leased(const struct pincache_region *region)

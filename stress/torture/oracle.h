@@ -1,6 +1,7 @@
 /*
  * The oracle stands between the cache and its backend, injects failures, and checks the promises:
  *
+ *   P1  a lookup or an asynchronous acquire never calls the backend
  *   P2  a callback runs with no lock held, and may call back in
  *   P3  a lease is never on pages that have been replaced
  *   P4  a leased region stays registered, and each is deregistered exactly once
@@ -12,7 +13,7 @@
 #include "buffers.h"
 #include "device.h"
 
-/* What the oracle makes a pin fail with, besides -ENOMEM and -EAGAIN. */
+/* What the oracle makes an unpin fail with, and a pin besides -ENOMEM and -EAGAIN. */
 #define INJECTED_ERROR (-EXDEV)
 
 /* Some callbacks call @reenter. One cache is open at a time. Returns as pincache_open(). */
@@ -25,6 +26,18 @@ int open_without_oracle(const struct pincache_config *config, struct pincache **
 /* With no chaos and no lease: check that everything can be unpinned, and that the cache has counted rightly. */
 void oracle_check_drained(struct pincache *cache);
 void oracle_close(struct pincache *cache);
+
+/* Bracket a call of this thread that must not reach the backend. */
+void oracle_forbid_backend(bool forbidden);
+
+/* The number of a leased region's pin, from 1 on, which is also its key. */
+uint64_t oracle_number(const struct pincache_region *region);
+
+/* Check that the pin with this number has been undone. */
+void oracle_check_unpinned(uint64_t number);
+
+/* How many regions are pinned now. */
+uint64_t oracle_regions(void);
 
 /* Bracket the time for which a region is leased. */
 void oracle_leased(const struct pincache_region *region);
