@@ -1,11 +1,12 @@
 /*
- * How the cost of each public call grows with things other than its own work.
+ * growth [WORD]: how the cost of each public call grows with things other than its own work. WORD picks rows.
  *
  * Each figure comes from a fresh process, which builds one load at 1× or 100× and then times one call. Reclaim is
  * manual, so that all the work falls on the timed thread. A ratio over the target is marked in the table.
  */
 #include <errno.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -430,13 +431,15 @@ static void print_cell(bool has_target)
     fflush(stdout);
 }
 
-static void report_calls(void)
+static void report_calls(const char *only)
 {
     printf("| Nanoseconds at 1×, and growth at 100× (at most %g×) |", TARGET);
     for (size_t load = 0; load < LOADS; load++)
         printf(" %zu %s |", loads[load].count, loads[load].title);
     printf("\n| --- | --- | --- | --- | --- | --- | --- |\n");
     for (const struct call *call = calls; call < calls + sizeof(calls) / sizeof(*calls); call++) {
+        if (!strstr(call->title, only))
+            continue;
         printf("| %s |", call->title);
         fflush(stdout);
         for (size_t load = 0; load < LOADS; load++) {
@@ -469,11 +472,12 @@ static void report_windows(void)
            figures[0], figures[1], figures[1] < figures[0] - 5 ? " (MISSED)" : "");
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     figures = mmap(NULL, 2 * sizeof(*figures), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     REQUIRE(figures != MAP_FAILED);
-    report_calls();
-    report_windows();
+    report_calls(argc > 1 ? argv[1] : "");
+    if (argc == 1)
+        report_windows();
     return 0;
 }

@@ -19,7 +19,7 @@ bench-targets: bench-build ## the headline rows of bench, in half a minute
 	@$(BENCH)/compare $(BENCH) $(HEADLINE_WORKLOADS)
 
 bench-growth: $(BENCH)/growth ## how the cost of each call grows with regions, leases, threads, caches and history
-	@$<
+	@$< $(ONLY)
 
 bench-profile: $(BENCH)/peer_$(or $(PEER),pincache) hooks ## count instructions by callgrind (ONLY= workloads, PEER=ucx)
 	@$(foreach workload,$(or $(ONLY),one),bench/profile $< $(workload) &&) :
