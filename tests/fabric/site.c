@@ -28,7 +28,6 @@ int site_open(struct site *site, const struct fi_info *hints, const char *node)
 
 int site_open_fake(struct site *site)
 {
-    setenv("FI_PROVIDER", "verbs", 1);
     setenv("FI_VERBS_DGRAM_USE_NAME_SERVER", "0", 1);
 
     struct fi_info *const hints = site_hints("verbs", FI_EP_DGRAM);
