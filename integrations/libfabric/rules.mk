@@ -3,10 +3,12 @@ FABRIC_HOOK := $(B)/libfabric/libpincache-fi.so
 FABRIC_HOOK_SOURCES := $(wildcard integrations/libfabric/*.c)
 # Beside the libraries, as in the build directory, so that one rpath serves both.
 FABRIC_HOOK_DIRECTORY = $(LIBDIR)/pincache-libfabric
+FABRIC_BENCH := $(B)/integrations/libfabric/compare
 
 PACKAGES_libfabric += libfabric-dev
+PACKAGES_bench-fabric += libfabric-dev
 
-.PHONY: libfabric install-libfabric uninstall-libfabric
+.PHONY: libfabric bench-fabric install-libfabric uninstall-libfabric
 libfabric: $(FABRIC_HOOK) ## build the libfabric hook provider
 
 $(call objects,$(FABRIC_HOOK_SOURCES)) $(FABRIC_HOOK_SOURCES:%=tidy/%): \
@@ -27,6 +29,22 @@ uninstall: uninstall-libfabric
 uninstall-libfabric:
 	directory=$(call quote,$(DESTDIR)$(FABRIC_HOOK_DIRECTORY)); rm -f "$$directory/$(notdir $(FABRIC_HOOK))"; \
 	    [ ! -d "$$directory" ] || rmdir --ignore-fail-on-non-empty "$$directory"
+
+$(B)/obj/integrations/libfabric/bench/compare.o tidy/integrations/libfabric/bench/compare.c: \
+    private OBJECT_FLAGS = -I. -Itests
+
+$(FABRIC_BENCH): $(call objects,integrations/libfabric/bench/compare.c tests/fabric/site.c) $(B)/tests/libfake-verbs.so
+	@mkdir -p $(@D)
+	$(call say,LD)
+	$(LINK) $(filter %.o,$^) $(LINK_FAKE_VERBS) -lfabric -o $@
+
+# One binary measures the system's libfabric, and conda-forge's where micromamba can fetch it.
+bench-fabric: $(FABRIC_BENCH) libfabric hooks $(B)/pincache-run ## compare fi_mr_reg with stock libfabric's
+	@echo '| libfabric | Buffers | Threads | Stock, ns | pincache, ns | Gain | Target |'
+	@echo '| --- | --- | --- | --- | --- | --- | --- |'
+	@$(FABRIC_BENCH) $(B)
+	@if command -v micromamba >/dev/null; then prefix=$$(tools/run/tests/find-stack mpich) && \
+	    LD_LIBRARY_PATH=$$prefix/lib $(FABRIC_BENCH) $(B); fi
 
 ifneq ($(filter fabric,$(BACKENDS)),)
 all: libfabric

@@ -140,6 +140,7 @@ TEST(test_the_hook_serves_the_registrations_of_ofi_rxm)
     const char *const statistics = capture_end();
 
     assert_int_equal(error, 0);
+    fputs(statistics, stdout);
     if (strstr(statistics, "monitor=off"))
         lacks("monitor", ENOSYS);
     /* The source's cache. */
