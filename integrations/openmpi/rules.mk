@@ -69,10 +69,10 @@ uninstall-openmpi: ## remove the component and pincache-mpirun, and leave the li
 
 test-openmpi: test-openmpi-host test-openmpi-guest ## test the component and the examples, here and in the guest
 
-test-openmpi-host: $(MPI_TESTS) $(LIBRARIES) ## run only the component's tests that need no guest
+test-openmpi-host: all $(MPI_TESTS) ## run only the component's tests that need no guest
 	@integrations/openmpi/tests/host.sh $(B)
 
-test-openmpi-guest: $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so examples
+test-openmpi-guest: all $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so examples
 	@scripts/softroce-run integrations/openmpi/tests/guest.sh $(B)
 
 $(MPI_BUILD)/threads $(MPI_BUILD)/windows: $(MPI_BUILD)/%: $(B)/obj/integrations/openmpi/tests/%.o

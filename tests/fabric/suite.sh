@@ -20,7 +20,8 @@ host() {
 }
 
 guest() {
-    local small=(FI_UNIVERSE_SIZE=2 FI_OFI_RXM_MSG_RX_SIZE=16 FI_OFI_RXM_MSG_TX_SIZE=16 FI_VERBS_USE_DMABUF=0)
+    local small=(FI_UNIVERSE_SIZE=2 FI_OFI_RXM_MSG_RX_SIZE=16 FI_OFI_RXM_MSG_TX_SIZE=16 FI_OFI_RXM_BUFFER_SIZE=1024
+        FI_VERBS_USE_DMABUF=0)
     [[ $sanitized ]] || try "${fabric[@]}" "${small[@]}" "$tests/test_fabric_data" backend 'verbs;ofi_rxm'
     try "${hook[@]}" "${small[@]}" "$tests/test_fabric_data" hook 'verbs;ofi_rxm'
 }

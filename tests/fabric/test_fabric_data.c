@@ -143,8 +143,9 @@ TEST(test_the_hook_serves_the_registrations_of_ofi_rxm)
     fputs(statistics, stdout);
     if (strstr(statistics, "monitor=off"))
         lacks("monitor", ENOSYS);
-    /* The source's cache. */
-    assert_non_null(strstr(statistics, "hits=3 misses=3 uncached=0"));
+    /* The source's cache has one miss for each life of its buffer, and the sink's has one in all. */
+    assert_non_null(strstr(statistics, " misses=3 uncached=0 "));
+    assert_non_null(strstr(statistics, "hits=5 misses=1 uncached=0 "));
 }
 
 int main(int argc, char **argv)

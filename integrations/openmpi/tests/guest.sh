@@ -38,6 +38,11 @@ test_in_the_guest_the_packaged_verbs_transport_as_an_ordinary_user() {
     TEST_KIB=128 TEST_ROUNDS=2 moves -n 2 "${ofi[@]}" --mca btl_ofi_provider_include verbs -- send put get
 }
 
+test_in_the_guest_ob1_under_pincache_run() {
+    launcher=(mpirun)
+    TEST_ROUNDS=2 moves "${rc[@]}" "$build/pincache-run" -- send
+}
+
 # Here the limit can be lifted, which the host may not allow.
 test_in_the_guest_regions_merge_where_locked_memory_is_unlimited() {
     TEST_ONLY='test_regions_merge*' TEST_REQUIRE=unlimited-memlock job -n 1 "$build/integrations/openmpi/test_module"
