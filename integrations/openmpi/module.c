@@ -30,6 +30,7 @@ struct module {
     /* Opened at first need. Apart from `cache`, whose regions must neither serve a PERSIST request nor die with it. */
     _Atomic(struct pincache *) persistent;
     unsigned kind; /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
+    unsigned implied_rights; /* what the transport gives every key, whatever it is asked for */
     bool leave_pinned;
     enum pincache_monitor monitor; /* HOST if Open MPI's own hooks see the unmaps, else WIDE */
     struct transport transport;
@@ -148,7 +149,7 @@ static bool acquire_ordinary(struct module *module, struct request request, unsi
 {
     if (lookup(persistent_of(module), request.addr, request.length, request.flags, lease))
         return true;
-    request.flags |= module->kind;
+    request.flags |= module->kind | module->implied_rights;
     request.transient = !module->leave_pinned;
 
     /* Send and receive want different rights on one buffer. With both, the new region replaces the old. */
@@ -320,6 +321,12 @@ static unsigned choose_kind(const struct module *module)
     return module->leave_pinned && unlimited ? 0 : PINCACHE_STABLE;
 }
 
+/* The ofi BTL ignores the access flags, so a second registration for more rights would give the same key again. */
+static unsigned rights_implied_by(const char *cache_name)
+{
+    return strncmp(cache_name, "ofi.", strlen("ofi.")) == 0 ? swap_rights(MCA_RCACHE_ACCESS_ANY) : 0;
+}
+
 static int start(struct module *module, const char *owner, const mca_rcache_base_resources_t *resources)
 {
     snprintf(module->name, sizeof(module->name), "%s, %s", owner, resources->cache_name);
@@ -339,6 +346,7 @@ static int start(struct module *module, const char *owner, const mca_rcache_base
         opal_leave_pinned = 1;
     module->leave_pinned = opal_leave_pinned == 1 || opal_leave_pinned_pipeline;
     module->kind = choose_kind(module);
+    module->implied_rights = rights_implied_by(resources->cache_name);
     accelerator_connect();
     return 0;
 }

@@ -382,6 +382,15 @@ TEST(test_cached_rights_that_are_now_refused_are_not_insisted_on)
     assert_int_equal(use(cache, memory, PAGE, READ), 2);
 }
 
+TEST(test_the_ofi_transport_needs_one_registration_for_all_rights)
+{
+    module *const ofi = create("ofi.device");
+
+    assert_int_equal(use(ofi, memory, PAGE, READ), 1);
+    assert_int_equal(use(ofi, memory, PAGE, ANY), 1);
+    mca_rcache_base_module_destroy(ofi);
+}
+
 TEST(test_a_failed_unpin_is_tried_again)
 {
     device.stuck = true;
@@ -703,6 +712,7 @@ int main(int argc, char **argv)
         WITH_CACHE(test_memory_may_go_while_it_is_registered),
         WITH_CACHE(test_other_flags_reach_the_transport_and_are_never_shared),
         WITH_CACHE(test_cached_rights_that_are_now_refused_are_not_insisted_on),
+        WITH_CACHE(test_the_ofi_transport_needs_one_registration_for_all_rights),
         WITH_CACHE(test_a_failed_unpin_is_tried_again),
         WITH_CACHE(test_what_a_cache_does_not_understand_is_left_to_the_transport),
         WITH_CACHE(test_what_a_cache_cannot_hold_is_left_to_the_transport),
