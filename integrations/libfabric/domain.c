@@ -59,11 +59,6 @@ static unsigned local_rights(uint64_t access)
     return access & (FI_RECV | FI_READ) ? PINCACHE_LOCAL_WRITE : 0;
 }
 
-static unsigned remote_rights(unsigned set)
-{
-    return (set & 1 ? PINCACHE_REMOTE_READ : 0U) | (set & 2 ? PINCACHE_REMOTE_WRITE : 0U);
-}
-
 static struct pincache *cache_of(const struct hooked_domain *hook, unsigned set)
 {
     /* Pairs with the store in open_cache(). */
@@ -76,23 +71,19 @@ static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned
     static const char *const suffixes[RIGHT_SETS] = {"local", "read", "write", "read-write"};
     static atomic_flag said = ATOMIC_FLAG_INIT;
     char name[sizeof(hook->name) + 32];
-    struct pincache_config config = {
+    const struct pincache_config config = {
         .struct_size = sizeof(config),
         .monitor = PINCACHE_MONITOR_WIDE,
         .name = name,
+        .access = (set & 1 ? PINCACHE_REMOTE_READ : 0U) | (set & 2 ? PINCACHE_REMOTE_WRITE : 0U),
     };
 
     snprintf(name, sizeof(name), "libfabric:%s:%s", hook->name, suffixes[set]);
     pthread_mutex_lock(&domains_lock);
     struct pincache *cache = cache_of(hook, set);
     if (!cache && !hook->cannot_open) {
-        int error = pincache_fabric_open(hook->domain, &config, &cache);
+        const int error = pincache_fabric_open(hook->domain, &config, &cache);
 
-        if (error == -EINVAL) {
-            config.monitor = PINCACHE_MONITOR_AUTO;
-            config.name = NULL;
-            error = pincache_fabric_open(hook->domain, &config, &cache);
-        }
         if (error)
             warn_once(&said, "cannot open the cache %s, so nothing is cached there: %s", name, strerror(-error));
         hook->cannot_open = error != 0;
@@ -128,7 +119,7 @@ static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *add
     struct pincache_lease *lease;
 
     return cache &&
-           pincache_acquire(cache, addr, length, local_rights(access) | remote_rights(right_set(access)), &lease) == 0 &&
+           pincache_acquire(cache, addr, length, local_rights(access), &lease) == 0 &&
            deliver(lease, context, mr);
 }
 
@@ -144,7 +135,7 @@ static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr
         !gpu_allocation_serves(&allocation, attr->mr_iov->iov_base, attr->mr_iov->iov_len))
         return false;
     struct pincache *const cache = choose_cache(hook, attr->access);
-    const unsigned flags = local_rights(attr->access) | remote_rights(right_set(attr->access)) | PINCACHE_DEVICE;
+    const unsigned flags = local_rights(attr->access) | PINCACHE_DEVICE;
 
     return cache &&
            pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.id, &kind, &lease) == 0 &&

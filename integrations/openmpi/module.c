@@ -27,7 +27,7 @@ struct module {
     mca_rcache_base_module_t base;
     struct pincache *cache;
     _Atomic uint64_t churn_seen;
-    /* Opened at first need. Apart from `cache`, whose regions must neither serve a PERSIST request nor die with it. */
+    /* A second cache, opened at first need. The regions of `cache` must not serve a PERSIST request, or die with it. */
     _Atomic(struct pincache *) persistent;
     unsigned kind; /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
     unsigned implied_rights; /* what the transport gives every key, whatever it is asked for */
@@ -43,8 +43,9 @@ static struct module *modules;
 static pthread_rwlock_t modules_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 /*
- * Bytes unmapped or newly registered: either can kill regions. A module unpins its dead at its next register once this
- * has grown by CHURN_BATCH. Doing so takes three system calls, which would show beside each small buffer.
+ * `churn` counts the bytes that were unmapped or newly registered, as either can kill regions. A module unpins its dead
+ * regions at its next register once the count has grown by CHURN_BATCH. Unpinning starts with a membarrier, which would
+ * show if each small buffer paid for one.
  */
 enum { CHURN_BATCH = 1 << 20 };
 static _Atomic uint64_t churn;
@@ -80,7 +81,10 @@ static void add_churn(size_t bytes)
     atomic_fetch_add_explicit(&churn, bytes < CHURN_BATCH ? bytes : CHURN_BATCH, memory_order_release);
 }
 
-/* This runs inside free, and another thread may be finalizing the module. Any other result would end the process. */
+/*
+ * Open MPI's hooks call this inside free, perhaps while another thread finalizes the module, so it does not touch
+ * @base. They end the process on any result but success.
+ */
 static int invalidate_range(mca_rcache_base_module_t *base, void *addr, size_t size)
 {
     (void)base;
@@ -93,7 +97,9 @@ static bool time_to_unpin(const struct module *module)
 {
     const uint64_t seen = atomic_load_explicit(&module->churn_seen, memory_order_relaxed);
 
-    return atomic_load_explicit(&churn, memory_order_relaxed) - seen >= CHURN_BATCH;
+    /* Our own monitor's unmaps are not counted. */
+    return atomic_load_explicit(&churn, memory_order_relaxed) - seen >= CHURN_BATCH ||
+           module->monitor != PINCACHE_MONITOR_HOST;
 }
 
 static void unpin_dead(struct module *module)

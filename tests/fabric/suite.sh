@@ -16,7 +16,7 @@ host() {
     # Below and above one of libfabric's own hooks, which wrap every object.
     try "${hook[@]}" 'FI_HOOK=pincache;noop' 'TEST_ONLY=test_all_three_calls*' "$tests/test_fabric_hook"
     try "${hook[@]}" 'FI_HOOK=noop;pincache' 'TEST_ONLY=test_all_three_calls*' "$tests/test_fabric_hook"
-    [[ $sanitized ]] || try "${hook[@]}" "LD_PRELOAD=$PWD/$build/libpincache-hooks.so" "$tests/test_fabric_hook"
+    [[ $sanitized ]] || try "${hook[@]}" TEST_HOOKS=1 "LD_PRELOAD=$PWD/$build/libpincache-hooks.so" "$tests/test_fabric_hook"
 }
 
 guest() {

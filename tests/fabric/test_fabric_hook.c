@@ -168,6 +168,8 @@ TEST(test_truncated_shared_memory_gets_a_new_key)
     *shared = 1;
     const uint32_t stale = use(shared, PAGE, FI_SEND);
 
+    /* Only the hooks can see a truncation, so only with them is such memory cached. */
+    assert_int_equal(use(shared, PAGE, FI_SEND) == stale, getenv("TEST_HOOKS") != NULL);
     assert_int_equal(ftruncate(file, 0) || ftruncate(file, (off_t)PAGE), 0);
     *shared = 2;
     assert_int_not_equal(use(shared, PAGE, FI_SEND), stale);
@@ -244,6 +246,47 @@ TEST(test_the_backend_is_not_cached_twice)
     pincache_release(lease);
     assert_int_equal(pincache_close(cache), 0);
     assert_int_equal(fake_verbs_counts().regions, 0);
+}
+
+static int pin_as_open_mpi_does(void *context, struct pincache_region *region)
+{
+    (void)context;
+    region->handle = registered(region->addr, region->length, FI_SEND);
+    return 0;
+}
+
+static int unpin_as_open_mpi_does(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    key_after_close(region->handle);
+    return 0;
+}
+
+TEST(test_another_backends_pin_is_not_cached_twice)
+{
+    const struct pincache_backend backend = {sizeof(backend), .pin = pin_as_open_mpi_does, .unpin = unpin_as_open_mpi_does};
+    const struct pincache_config config = {sizeof(config), &backend, .monitor = PINCACHE_MONITOR_HOST};
+    struct pincache_lease *lease;
+    struct pincache *cache;
+
+    assert_int_equal(pincache_open(&config, &cache), 0);
+    assert_int_equal(pincache_acquire(cache, memory, PAGE, 0, &lease), 0);
+    pincache_release(lease);
+    assert_int_equal(pincache_close(cache), 0);
+    assert_int_equal(fake_verbs_counts().regions, 0);
+}
+
+TEST(test_each_cache_is_named_for_its_domain_and_its_rights)
+{
+    setenv("PINCACHE_STATS", "1", 1);
+    use(memory, PAGE, FI_REMOTE_READ);
+    unsetenv("PINCACHE_STATS");
+    capture_begin();
+    const int error = site_close(&site);
+    const char *const statistics = capture_end();
+
+    assert_int_equal(error || site_open_fake(&site), 0);
+    assert_non_null(strstr(statistics, "libfabric:fake0-dgram:read"));
 }
 
 enum { BATCH = 2000 };
@@ -326,6 +369,8 @@ int main(void)
         FABRIC_ENTRY(test_idle_regions_give_way_when_the_device_is_full),
         FABRIC_ENTRY(test_a_domain_with_an_open_region_is_busy_and_stays_usable),
         FABRIC_ENTRY(test_the_backend_is_not_cached_twice),
+        FABRIC_ENTRY(test_another_backends_pin_is_not_cached_twice),
+        FABRIC_ENTRY(test_each_cache_is_named_for_its_domain_and_its_rights),
         FABRIC_ENTRY(test_proxies_closed_by_another_thread_do_not_pile_up),
         FABRIC_ENTRY(test_threads_get_live_keys_that_cover_their_buffers),
     };

@@ -547,6 +547,9 @@ TEST(test_under_pincache_run_the_monitor_stands_in_for_open_mpis_hooks)
         *addr = 2;
         assert_int_not_equal(use(cache, addr, PAGE, ANY), ((struct key *)held)->serial);
         put(held);
+        const uint64_t unpins = get(&device.unpins);
+        use(cache, addr, PAGE, ANY);
+        assert_int_equal(get(&device.unpins), unpins + !flags);
     }
 }
 

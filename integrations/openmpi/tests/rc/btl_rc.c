@@ -154,10 +154,10 @@ static mca_btl_base_descriptor_t *pack(mca_btl_base_module_t *btl, endpoint *pee
                                        uint8_t order, size_t header, size_t *size, uint32_t flags)
 {
     mca_btl_base_descriptor_t *const descriptor = allocate(btl, peer, order, header, flags);
-    struct iovec room = {((struct operation *)descriptor)->packet + header, MIN(*size, PACKET_SIZE - header)};
+    struct iovec space = {((struct operation *)descriptor)->packet + header, MIN(*size, PACKET_SIZE - header)};
     uint32_t count = 1;
 
-    MUST(opal_convertor_pack(convertor, &room, &count, size) >= 0);
+    MUST(opal_convertor_pack(convertor, &space, &count, size) >= 0);
     descriptor->des_segments->seg_len += *size;
     return descriptor;
 }

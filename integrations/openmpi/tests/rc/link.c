@@ -11,8 +11,8 @@ void link_failed(const char *what)
 
 void link_expect(const struct link *link, const char *packet)
 {
-    struct ibv_sge room = {(uintptr_t)packet, PACKET_SIZE, link->inbox_key->lkey};
-    struct ibv_recv_wr *refused, request = {.wr_id = (uintptr_t)packet, .sg_list = &room, .num_sge = 1};
+    struct ibv_sge space = {(uintptr_t)packet, PACKET_SIZE, link->inbox_key->lkey};
+    struct ibv_recv_wr *refused, request = {.wr_id = (uintptr_t)packet, .sg_list = &space, .num_sge = 1};
 
     MUST(ibv_post_recv(link->qp, &request, &refused) == 0);
 }
