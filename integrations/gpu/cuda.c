@@ -41,7 +41,8 @@ bool cuda_find_allocation(const void *addr, struct gpu_allocation *allocation)
     unsigned long long base = 0;
     size_t length = 0;
 
-    if (!get_attributes || get_attributes(4, attributes, (void *[]){&type, &managed, &base, &length}, (uintptr_t)addr) ||
+    if (!get_attributes ||
+        get_attributes(4, attributes, (void *[]){&type, &managed, &base, &length}, (uintptr_t)addr) ||
         type != MEMORYTYPE_DEVICE)
         return false;
     /*

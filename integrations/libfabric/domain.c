@@ -118,8 +118,7 @@ static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *add
     struct pincache *const cache = choose_cache(hook, access);
     struct pincache_lease *lease;
 
-    return cache &&
-           pincache_acquire(cache, addr, length, local_rights(access), &lease) == 0 &&
+    return cache && pincache_acquire(cache, addr, length, local_rights(access), &lease) == 0 &&
            deliver(lease, context, mr);
 }
 
@@ -138,7 +137,8 @@ static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr
     const unsigned flags = local_rights(attr->access) | PINCACHE_DEVICE;
 
     return cache &&
-           pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.id, &kind, &lease) == 0 &&
+           pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.id, &kind, &lease) ==
+               0 &&
            deliver(lease, attr->context, mr);
 }
 

@@ -43,7 +43,8 @@ static bool needs_no_cache(const char *provider)
 /* Why one registration cannot stand in for another in such a domain, or NULL if it can. */
 static const char *obstacle(const char *provider, const struct fi_info *info)
 {
-    /* The bits of FI_MR_BASIC and FI_MR_SCALABLE, which libfabric 2 deprecates. Zero leaves the mode to the provider. */
+    /* The bits of FI_MR_BASIC and FI_MR_SCALABLE, which libfabric 2 deprecates. Zero leaves the mode to the provider.
+     */
     const int basic = 1, scalable = 2, needed = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
     const int mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
 

@@ -8,10 +8,10 @@
 #include <rdma/fabric.h>
 
 /* A table starts with its size, and may be longer in the libfabric that is loaded than in the headers used here. */
-#define TABLE(type)           \
-    union {                   \
-        type calls;           \
-        size_t words[32];     \
+#define TABLE(type)       \
+    union {               \
+        type calls;       \
+        size_t words[32]; \
     }
 
 /* Copy the table @real into the TABLE @copy, which is zeros. False if it does not fit. */

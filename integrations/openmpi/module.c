@@ -29,7 +29,7 @@ struct module {
     _Atomic uint64_t churn_seen;
     /* A second cache, opened at first need. The regions of `cache` must not serve a PERSIST request, or die with it. */
     _Atomic(struct pincache *) persistent;
-    unsigned kind; /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
+    unsigned kind;           /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
     unsigned implied_rights; /* what the transport gives every key, whatever it is asked for */
     bool leave_pinned;
     enum pincache_monitor monitor; /* HOST if Open MPI's own hooks see the unmaps, else WIDE */

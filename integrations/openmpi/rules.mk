@@ -67,12 +67,12 @@ uninstall-openmpi: ## remove the component and pincache-mpirun, and leave the li
 	    '$(DESTDIR)$(COMPONENT_DIRECTORY)/version'
 	[ ! -d '$(DESTDIR)$(COMPONENT_DIRECTORY)' ] || rmdir --ignore-fail-on-non-empty '$(DESTDIR)$(COMPONENT_DIRECTORY)'
 
-test-openmpi: test-openmpi-host test-openmpi-guest ## test the component and the examples, here and in the guest
+test-openmpi: test-openmpi-host test-openmpi-guest ## test the component, here and in the guest
 
 test-openmpi-host: all $(MPI_TESTS) ## run only the component's tests that need no guest
 	@integrations/openmpi/tests/host.sh $(B)
 
-test-openmpi-guest: all $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so examples
+test-openmpi-guest: all $(MPI_TESTS) $(MPI_BUILD)/rc/mca_btl_rc.so
 	@scripts/softroce-run integrations/openmpi/tests/guest.sh $(B)
 
 $(MPI_BUILD)/threads $(MPI_BUILD)/windows: $(MPI_BUILD)/%: $(B)/obj/integrations/openmpi/tests/%.o

@@ -54,7 +54,8 @@ TEST(test_a_buffer_is_registered_once_until_it_is_invalidated)
 
 TEST(test_a_key_has_the_rights_that_were_asked_for)
 {
-    const unsigned rights[] = {PINCACHE_LOCAL_WRITE, PINCACHE_REMOTE_READ, PINCACHE_REMOTE_WRITE, PINCACHE_REMOTE_ATOMIC};
+    const unsigned rights[] = {PINCACHE_LOCAL_WRITE, PINCACHE_REMOTE_READ, PINCACHE_REMOTE_WRITE,
+                               PINCACHE_REMOTE_ATOMIC};
     struct fake_verbs_region region;
 
     for (size_t i = 0; i < ARRAY_SIZE(rights); i++) {

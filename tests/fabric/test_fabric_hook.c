@@ -264,7 +264,8 @@ static int unpin_as_open_mpi_does(void *context, const struct pincache_region *r
 
 TEST(test_another_backends_pin_is_not_cached_twice)
 {
-    const struct pincache_backend backend = {sizeof(backend), .pin = pin_as_open_mpi_does, .unpin = unpin_as_open_mpi_does};
+    const struct pincache_backend backend = {sizeof(backend), .pin = pin_as_open_mpi_does,
+                                             .unpin = unpin_as_open_mpi_does};
     const struct pincache_config config = {sizeof(config), &backend, .monitor = PINCACHE_MONITOR_HOST};
     struct pincache_lease *lease;
     struct pincache *cache;

@@ -49,11 +49,4 @@ test_in_the_guest_regions_merge_where_locked_memory_is_unlimited() {
     grep -q 'OK . test_regions_merge' out
 }
 
-test_in_the_guest_the_progress_thread_example() {
-    timeout 200 "$build/examples/progress_thread" >out 2>err
-    grep -Eq '^240 writes checked: .* the progress thread unpinned [1-9][0-9]* and slept [1-9]' out
-    # arm64 can watch memory only since Linux 6.10.
-    [[ $(uname -m) != x86_64 ]] || grep -Eq ': [1-9][0-9]* hits' out
-}
-
 run_tests

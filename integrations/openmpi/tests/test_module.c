@@ -543,7 +543,8 @@ TEST(test_under_pincache_run_the_monitor_stands_in_for_open_mpis_hooks)
         registration *const held = take(cache, addr, PAGE, flags, ANY);
         if (use(cache, addr, PAGE, ANY) != ((struct key *)held)->serial)
             lacks("monitor", ENOSYS);
-        CHECK(syscall(SYS_mmap, addr, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) > 0);
+        CHECK(syscall(SYS_mmap, addr, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) >
+              0);
         *addr = 2;
         assert_int_not_equal(use(cache, addr, PAGE, ANY), ((struct key *)held)->serial);
         put(held);
