@@ -135,6 +135,16 @@ static void run_named(const char *name, int threads)
     MUST(known);
 }
 
+/* MPICH over UCX can hang in MPI_Finalize if the peer has exited while it still owed an acknowledgement. */
+static void let_the_transport_settle(void)
+{
+    int found;
+
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (const double end = MPI_Wtime() + 0.2; MPI_Wtime() < end; sched_yield())
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv)
 {
     int provided, size;
@@ -152,6 +162,7 @@ int main(int argc, char **argv)
     MUST(provided == MPI_THREAD_MULTIPLE && size == 2);
     for (int i = 3; i < argc; i++)
         run_named(argv[i], threads);
+    let_the_transport_settle();
     MPI_Finalize();
     return 0;
 }

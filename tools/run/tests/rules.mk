@@ -6,21 +6,24 @@ JOB_DEPENDS := $(JOB_SOURCES) tools/run/tests/ways.h $(B)/flags
 # Open MPI comes with MPICH, and has the higher priority among Debian's alternatives, so mpicc and mpirun stay its.
 PACKAGES_demo-mpi += libopenmpi-dev openmpi-bin libfabric-dev guest
 PACKAGES_test-run += $(PACKAGES_demo-mpi) mpich libmpich-dev netpipe-openmpi perftest ucx-utils libfabric-bin \
-    libucx-dev $(CLANG_PACKAGES)
+    $(CLANG_PACKAGES)
 
-RUN_JOBS := $(foreach mpi,debian-openmpi debian-mpich conda-openmpi conda-mpich,$(RUN_BUILD)/job-$(mpi)) \
+RUN_JOBS := $(RUN_BUILD)/job-debian-openmpi $(RUN_BUILD)/job-debian-mpich $(RUN_BUILD)/plugin.so
+# conda-forge's stacks are proved where micromamba can install them; prove.sh says so if they are not.
+ifeq ($(and $(filter test-run,$(MAKECMDGOALS)),$(shell command -v micromamba),$(shell uname -m)),x86_64)
+RUN_JOBS += $(RUN_BUILD)/job-conda-openmpi $(RUN_BUILD)/job-conda-mpich \
     $(foreach compiler,gcc clang,$(foreach kind,thread address,$(RUN_BUILD)/sanitized-$(compiler)-$(kind)))
-# All that pincache-run hands to a job.
-RUN_PARTS = all $(B)/pincache-run
+endif
 
 .PHONY: test-run demo-mpi
-test-run: $(RUN_PARTS) $(RUN_JOBS) $(RUN_BUILD)/plugin.so ## prove pincache-run under real MPI stacks, in the guest
-	@tools/run/tests/prove $(B)
+test-run: all openmpi $(RUN_JOBS) ## prove pincache-run under real MPI stacks, in the guest
+	@scripts/softroce-run --mem 3072 --timeout 1500 tools/run/tests/prove.sh $(B)
 
-demo-mpi: $(RUN_PARTS) $(RUN_BUILD)/job-debian-openmpi ## show an MPI job corrupt on the stock stack, and right on ours
-	@tools/run/tests/demo $(B)
+demo-mpi: all openmpi $(RUN_BUILD)/job-debian-openmpi ## show an MPI job corrupt on the stock stack, and right on ours
+	@echo 'Starting a QEMU guest with a software RDMA device. Nothing leaves it.'
+	@scripts/softroce-run tools/run/tests/demo.sh $(B)
 
-$(RUN_BUILD)/conda-%.prefix: tools/run/tests/find-stack FORCE
+$(RUN_BUILD)/conda-%.prefix: tools/run/tests/find-stack FORCE | $(filter setup,$(MAKECMDGOALS))
 	@mkdir -p $(@D)
 	prefix=$$($< $*) && ln -sfn "$$prefix" $@
 

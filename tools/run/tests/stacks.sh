@@ -15,6 +15,13 @@ export MPIR_CVAR_NOLOCAL=1 OMPI_MCA_btl=self OMPI_MCA_osc=^ucx
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
 export TEST_PLUGIN=$programs/plugin.so
 
+# A way of ways.c that no stock stack sees.
+# shellcheck disable=SC2034 # for the caller
+case $(uname -m) in
+x86_64) unseen_way=inline-munmap unseen_means="by a direct system call, as ThreadSanitizer's free() does" ;;
+*) unseen_way=ftruncate unseen_means='by truncating the shared-memory file behind the buffer' ;;
+esac
+
 # mpi_command debian|conda-openmpi|mpich ucx|libfabric: set $mpi to the words that start two ranks.
 # shellcheck disable=SC2034 # for the caller
 mpi_command() {

@@ -18,21 +18,6 @@ void give_up(const char *what)
     _exit(2);
 }
 
-/* A system call that no hook can see, as inside libc, a sanitizer's allocator or Go's runtime. */
-static long inline_call(long number, void *addr, size_t length, long third)
-{
-#ifdef __x86_64__
-    __asm__ volatile("syscall" : "+a"(number) : "D"(addr), "S"(length), "d"(third) : "rcx", "r11", "memory");
-    return number;
-#else
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = (long)addr, x1 __asm__("x1") = (long)length,
-                     x2 __asm__("x2") = third;
-
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
-    return x0;
-#endif
-}
-
 /* Without MAP_FIXED the old address is a hint, as another thread may have taken it. */
 static void map(struct buffer *buffer, int flags, int file)
 {
@@ -51,21 +36,31 @@ static void by_munmap(struct buffer *buffer)
     make_anonymous(buffer);
 }
 
+static void by_madvise(struct buffer *buffer)
+{
+    MUST(madvise(buffer->bytes, BUFFER_BYTES, MADV_DONTNEED) == 0);
+}
+
+/* Only the kernel sees these, and the guest's can tell us only on x86-64. */
+#ifdef __x86_64__
+/* A system call that no hook can see, as inside libc, a sanitizer's allocator or Go's runtime. */
+static long inline_call(long number, void *addr, size_t length, long third)
+{
+    __asm__ volatile("syscall" : "+a"(number) : "D"(addr), "S"(length), "d"(third) : "rcx", "r11", "memory");
+    return number;
+}
+
 static void by_inline_munmap(struct buffer *buffer)
 {
     MUST(inline_call(SYS_munmap, buffer->bytes, BUFFER_BYTES, 0) == 0);
     make_anonymous(buffer);
 }
 
-static void by_madvise(struct buffer *buffer)
-{
-    MUST(madvise(buffer->bytes, BUFFER_BYTES, MADV_DONTNEED) == 0);
-}
-
 static void by_inline_madvise(struct buffer *buffer)
 {
     MUST(inline_call(SYS_madvise, buffer->bytes, BUFFER_BYTES, MADV_DONTNEED) == 0);
 }
+#endif
 
 static void by_mapping_over(struct buffer *buffer)
 {
@@ -232,8 +227,10 @@ static void by_dlclose(struct buffer *buffer)
 }
 
 const struct way ways[] = {
+#ifdef __x86_64__
     {"inline-munmap", make_anonymous, by_inline_munmap, false},
     {"inline-madvise", make_anonymous, by_inline_madvise, false},
+#endif
     {"munmap", make_anonymous, by_munmap, false},
     {"madvise", make_anonymous, by_madvise, false},
     {"mmap-over", make_anonymous, by_mapping_over, false},
