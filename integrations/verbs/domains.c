@@ -97,7 +97,7 @@ static struct pincache *open_cache(struct ibv_pd *pd, enum caller caller, unsign
              access & IBV_ACCESS_RELAXED_ORDERING ? " relaxed" : "");
     const struct pincache_config config = {
         .struct_size = sizeof(config),
-        .monitor = caller == CALLER_PLAIN ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_AUTO /* WIDE */,
+        .monitor = caller == CALLER_PLAIN ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_WIDE,
         .name = name,
     };
     const int error = open_verbs(pd, access & IBV_ACCESS_RELAXED_ORDERING, &config, &cache);
