@@ -315,7 +315,8 @@ TEST(test_caches_that_are_never_closed_speak_once_at_exit)
     const char *const said = capture_end();
     unsetenv("PINCACHE_STATS");
 
-    assert_int_equal(status, 0);
+    if (status != 0)
+        fail_msg("status %d after '%s'", status, said);
     assert_int_equal(occurrences(contents(path), "\"final\":true"), 2);
     assert_int_equal(occurrences(said, "pincache: hits=10 misses=1 uncached=9 "), 2);
     assert_int_equal(occurrences(said, "pincache: advice: 50.0% of 40 acquires hit"), 1);
