@@ -293,15 +293,32 @@ static void do_nothing(void)
 {
 }
 
-/* Not static, so that LeakSanitizer still finds them. */
-struct recorder *never_closed[2];
+static int pin_nothing(void *context, struct pincache_region *region)
+{
+    (void)context, (void)region;
+    return 0;
+}
 
+static int unpin_nothing(void *context, const struct pincache_region *region)
+{
+    (void)context, (void)region;
+    return 0;
+}
+
+/* Not on the recorder, whose handles would be leaks. */
 static void use_two_caches_fork_and_never_close(void)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(never_closed); i++) {
-        never_closed[i] = recorder_open(PINCACHE_MONITOR_OFF, PINCACHE_RECLAIM_MANUAL);
-        use_often(never_closed[i], fake_page(0), PINCACHE_STABLE, 11);
-        use_often(never_closed[i], &never_closed, 0, 9);
+    const struct pincache_backend backend = {sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
+    const struct pincache_config config = {sizeof(config), .backend = &backend, .monitor = PINCACHE_MONITOR_OFF};
+    static struct pincache *caches[2];
+    struct pincache_lease *lease;
+
+    for (size_t i = 0; i < ARRAY_SIZE(caches); i++) {
+        CHECK(pincache_open(&config, &caches[i]) == 0);
+        for (int uses = 0; uses < 20; uses++) {
+            CHECK(pincache_acquire(caches[i], fake_page(uses < 11), 1, uses < 11 ? PINCACHE_STABLE : 0, &lease) == 0);
+            pincache_release(lease);
+        }
     }
     CHECK(status_at_end(start_child(do_nothing)) == 0);
 }

@@ -1,4 +1,4 @@
-/* The pool under a malloc that fails, or calls the pool. A sanitizer's allocator cannot be replaced like this. */
+/* The pool under a malloc that fails, or calls the pool. It is not run under a sanitizer, whose malloc stays. */
 #include "support/pool_rig.h"
 
 enum { BLOCKS = 2000 };
@@ -34,8 +34,6 @@ static size_t calls;
 
 static void open_rig(void)
 {
-    if (SANITIZED)
-        skip();
     rig = rig_open((struct rig_options){.segment_size = SEGMENT, .reclaim = PINCACHE_RECLAIM_MANUAL});
     calls = 0;
 }
