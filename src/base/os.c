@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <linux/futex.h>
 #include <sched.h>
@@ -12,8 +13,16 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
+#include "base/sanitizer.h"
 #include "base/torture.h"
 #include "base/wait.h"
+
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+#ifndef CLOSE_RANGE_UNSHARE
+#define CLOSE_RANGE_UNSHARE 2
+#endif
 
 THREAD_LOCAL bool os_private_descriptors;
 
@@ -193,6 +202,35 @@ int os_raise_descriptor(int fd)
             close(raised);
     }
     return fd;
+}
+
+/* Close the descriptors from @first up to but not including @end. */
+static void close_between(int first, int end)
+{
+    enum { DEFAULT_NR_OPEN = 1 << 20 };
+    struct rlimit limit = {DEFAULT_NR_OPEN, DEFAULT_NR_OPEN};
+
+    if (first >= end || syscall(SYS_close_range, (long)first, end - 1L, 0L) == 0)
+        return;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    end = MIN(end, (int)MIN(limit.rlim_cur, DEFAULT_NR_OPEN));
+    for (long fd = first; fd < end; fd++)
+        syscall(SYS_close, fd);
+}
+
+int os_unshare_descriptors(int keep)
+{
+    /* A sanitizer that finds a fault on this thread needs stderr to say so. */
+    const int first = TSAN_BUILD || ASAN_BUILD ? STDERR_FILENO + 1 : 0;
+    const int past = MAX(first, keep + 1);
+
+    /* Linux before 5.9 lacks the first call, and containers forbid the second. */
+    if (syscall(SYS_close_range, (long)past, (long)INT_MAX, (long)CLOSE_RANGE_UNSHARE) && unshare(CLONE_FILES))
+        return -errno;
+    os_private_descriptors = true;
+    close_between(past, INT_MAX);
+    close_between(first, keep);
+    return 0;
 }
 
 void os_unmap(void *memory, size_t size)

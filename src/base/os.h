@@ -37,6 +37,12 @@ void os_unmap(void *memory, size_t size);
 /* Move a new descriptor of ours up, away from the numbers that programs reuse. Returns its number, changed or not. */
 int os_raise_descriptor(int fd);
 
+/*
+ * Give the calling thread a descriptor table of its own that holds only @keep, or nothing if that is -1. Sets
+ * os_private_descriptors. Returns 0 or a negative errno.
+ */
+int os_unshare_descriptors(int keep);
+
 /* Set on a thread that has a descriptor table of its own, and so cannot reach the process's descriptors. */
 extern THREAD_LOCAL bool os_private_descriptors;
 

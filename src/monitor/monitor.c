@@ -1,98 +1,48 @@
-/* The monitor's start, its thread, and what it watches. checks.c says what hits rely on. */
+/* The monitor's start and end, and a miss's way into it. */
 #include "monitor/monitor.h"
 
 #include <pincache/pincache.h>
-#include <poll.h>
 
-#include "base/clock.h"
-#include "base/compiler.h"
 #include "base/fork.h"
-#include "base/os.h"
-#include "base/torture.h"
-#include "monitor/maps.h"
+#include "monitor/extents.h"
 #include "monitor/state.h"
-#include "monitor/trust.h"
-#include "monitor/uffd.h"
+#include "monitor/thread.h"
+#include "monitor/unwatchable.h"
 #include "monitor/watch.h"
 
-/* How often a miss checks that the hooks are still in force. */
-#define RECHECK_EVERY SECOND
+struct monitor {
+    struct monitor_state state;
+    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* for the rest */
+    size_t users;
+    bool proved; /* the kernel has passed uffd_selftest() */
+    struct monitor_thread thread;
+};
 
 FORK_WIPED(struct monitor, monitor);
 
-struct monitor_signs *monitor_signs;
-
-/* Not wiped, so that the child can close them: its copies would still refer to the parent's memory. */
-_Atomic int monitor_uffd = -1;
-static _Atomic int maps = -1;
-
-static int descriptor(const _Atomic int *fd)
-{
-    return atomic_load_explicit(fd, memory_order_relaxed);
-}
+/* For maps_query(), where the kernel has that. */
+static struct descriptor maps = {.fd = -1};
 
 static void close_descriptors(void)
 {
-    const int saved_errno = errno;
-    const int fds[] = {atomic_exchange_explicit(&monitor_uffd, -1, memory_order_relaxed),
-                       atomic_exchange_explicit(&maps, -1, memory_order_relaxed)};
-
-    for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
-    errno = saved_errno;
+    descriptor_close(&monitor_uffd);
+    descriptor_close(&maps);
 }
 
+/* A child's copies would still refer to the parent's memory. */
 __attribute__((constructor(101))) static void close_in_children(void)
 {
     pthread_atfork(NULL, NULL, close_descriptors);
 }
 
-static void report_event(const struct event *event)
+static int open_maps(void)
 {
-    const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_relaxed);
-    const uintptr_t start = atomic_load_explicit(&event->start, memory_order_relaxed);
-    uintptr_t end = start;
+    const int fd = descriptor_keep(&maps, maps_open());
+    struct mapping mapping;
 
-    if (kind == UFFD_EVENT_UNMAP || kind == UFFD_EVENT_REMOVE)
-        end = atomic_load_explicit(&event->end, memory_order_relaxed);
-    else if (kind == UFFD_EVENT_REMAP)
-        end += atomic_load_explicit(&event->remap_length, memory_order_relaxed);
-    if (start < end)
-        monitor->report(EVENT_PAGES_LOST, start, end - 1);
-}
-
-/* While the phase is even. A hit that still reads it for the last phase only takes the range for wider than it was. */
-static void blank(struct event *event)
-{
-    atomic_store_explicit(&event->kind, 0, memory_order_relaxed);
-    atomic_store_explicit(&event->start, 0, memory_order_relaxed);
-    atomic_store_explicit(&event->end, UINT64_MAX, memory_order_relaxed);
-}
-
-static void *monitor_run(void *unused)
-{
-    struct pollfd wanted = {.fd = descriptor(&monitor_uffd), .events = POLLIN};
-
-    (void)unused;
-    for (;;) {
-        blank(&monitor->event);
-        poll(&wanted, 1, -1);
-        /* Pairs with reports_clear() in checks.c. After the read, it would let a hit pass between the two spans. */
-        atomic_fetch_add_explicit(&monitor->signs.phase, 1, memory_order_seq_cst);
-        WEAK_POINT("before-read");
-        const int count = uffd_read(wanted.fd, (struct uffd_msg *)&monitor->event);
-        if (count < 0)
-            break;
-        WEAK_POINT("before-report");
-        if (count)
-            report_event(&monitor->event);
-        /* Pairs with reports_clear() and monitor_settle(), which then see what the report did. */
-        atomic_fetch_add_explicit(&monitor->signs.phase, 1, memory_order_release);
-    }
-    /* The host closed our descriptor. Nothing is watched any more, so nothing may be believed again. */
-    atomic_store_explicit(&monitor->failed, true, memory_order_relaxed);
-    return NULL;
+    if (fd >= 0 && maps_query(fd, (uintptr_t)&mapping, &mapping))
+        descriptor_close(&maps);
+    return fd;
 }
 
 static bool step(int result, const char *name, struct monitor_failure *failure)
@@ -101,82 +51,99 @@ static bool step(int result, const char *name, struct monitor_failure *failure)
     return result >= 0;
 }
 
-static int keep(_Atomic int *fd, int result)
+static bool start(struct monitor_failure *failure)
 {
-    atomic_store_explicit(fd, result < 0 ? -1 : result, memory_order_relaxed);
-    return result;
-}
-
-static bool launch(struct monitor_failure *failure)
-{
-    pthread_t thread;
-
-    if (step(keep(&monitor_uffd, uffd_open()), "the system call", failure) &&
-        step(uffd_handshake(descriptor(&monitor_uffd)), "unmap events in write-protect mode", failure) &&
-        step(keep(&maps, maps_open()), "/proc/thread-self/maps", failure) &&
-        step(uffd_selftest(descriptor(&monitor_uffd)), "the test of the in-flight probe", failure) &&
-        step(os_spawn(&thread, "pincache-watch", monitor_run, NULL), "its thread", failure)) {
-        pthread_detach(thread);
-        return true;
-    }
+    /* A child of a raw clone call has run no fork handler. */
     close_descriptors();
-    return false;
+
+    const int uffd = descriptor_keep(&monitor_uffd, uffd_open());
+    if (!step(uffd, "the system call", failure))
+        return false;
+    const int watches_files = uffd_handshake(uffd);
+    if (!step(watches_files, "unmap events in write-protect mode", failure) ||
+        !step(open_maps(), "/proc/thread-self/maps", failure) ||
+        !step(monitor->proved ? 0 : uffd_selftest(uffd), "the test of the in-flight probe", failure))
+        return false;
+    monitor->proved = true;
+    unwatchable_open(watches_files);
+    return step(extents_open(), "the memory for its tables", failure) &&
+           step(monitor_thread_start(&monitor->thread, &monitor->state, uffd), "its thread", failure);
 }
 
-static _Atomic uint8_t *trust_table(void)
+/* Undo as much of start() as was done, but for the thread. */
+static void clean_up(void)
 {
-    return atomic_load_explicit(&monitor->signs.trust, memory_order_relaxed);
+    close_descriptors();
+    extents_close();
+    unwatchable_close();
 }
 
-/* Once they are bypassed the table lacks handouts, so it is given up for good. */
-static void recheck_hooks(void)
+/* The hooks tell of a new mapping before the kernel tells of the one that it replaces. */
+static void mapped_anew(enum monitor_event event, uintptr_t first, uintptr_t last)
 {
-    atomic_store_explicit(&monitor->recheck_at, clock_now() + RECHECK_EVERY, memory_order_relaxed);
-    if (!trust_mappings_wrapped())
-        atomic_store_explicit(&monitor->signs.trust, NULL, memory_order_relaxed);
+    monitor_forget(first, last);
+    monitor_deliver(event, first, last);
 }
 
 bool monitor_attach(monitor_listener *listener, struct monitor_failure *failure)
 {
-    bool running = true;
-
     pthread_mutex_lock(&monitor->lock);
-    if (!monitor->report) {
-        monitor->report = listener;
-        monitor_signs = &monitor->signs;
-        running = launch(failure);
-        if (running)
-            atomic_store_explicit(&monitor->signs.trust, trust_attach(listener), memory_order_relaxed);
-        else
-            monitor->report = NULL;
+    /* Only once, as a wrapper of the hooks may still be calling it after a monitor_detach(). */
+    if (!monitor_deliver) {
+        monitor_deliver = listener;
+        monitor_shared = &monitor->state.shared;
+    }
+
+    const bool running = monitor->users || start(failure);
+    if (running) {
+        monitor->users++;
+        validation_attach(mapped_anew);
+    } else {
+        clean_up();
     }
     pthread_mutex_unlock(&monitor->lock);
-    if (trust_table())
-        recheck_hooks();
     return running;
-}
-
-bool monitor_hooked(void)
-{
-    return trust_table() != NULL;
 }
 
 void monitor_detach(void)
 {
+    pthread_mutex_lock(&monitor->lock);
+    if (--monitor->users == 0) {
+        validation_detach();
+        monitor_thread_stop(&monitor->thread);
+        clean_up();
+    }
+    pthread_mutex_unlock(&monitor->lock);
+}
+
+/* The whole pages under [first, last]. The last page of the address space, which is never the program's, is left out.
+ */
+static struct range pages_under(uintptr_t first, uintptr_t last)
+{
+    const uintptr_t mask = (uintptr_t)getpagesize() - 1;
+
+    return (struct range){first & ~mask, MIN(last | mask, UINTPTR_MAX - mask - 1) + 1};
 }
 
 void monitor_forget(uintptr_t first, uintptr_t last)
 {
-    (void)first;
-    (void)last;
+    if (extents_begun())
+        extents_forget(pages_under(first, last));
 }
 
 int monitor_watch(uintptr_t first, uintptr_t last)
 {
-    if (trust_table() && clock_now() > atomic_load_explicit(&monitor->recheck_at, memory_order_relaxed))
-        recheck_hooks();
-    return !atomic_load_explicit(&monitor->failed, memory_order_relaxed) &&
-                   watch_mappings(descriptor(&monitor_uffd), descriptor(&maps), first, last + 1)
-               ? MONITOR_WATCHING
-               : PINCACHE_UNCACHED_REFUSED;
+    const struct range pages = pages_under(first, last);
+
+    if (last >= pages.end)
+        return PINCACHE_UNCACHED_UNREADABLE;
+    validation_recheck();
+    if (descriptor_number(&monitor_uffd) < 0)
+        return PINCACHE_UNCACHED_REFUSED;
+    /* In this order, or the event that ends an extent could be delivered between the two, and be seen by neither. */
+    if (no_event_pending(first, last - first + 1, pages.start, pages.end - 1) && extents_cover(pages))
+        return MONITOR_WATCHING;
+
+    const int uffd = descriptor_verify(&monitor_uffd);
+    return uffd < 0 ? PINCACHE_UNCACHED_REFUSED : watch_mappings(uffd, descriptor_verify(&maps), pages, last);
 }

@@ -2,12 +2,11 @@
 #include <stdbool.h>
 #include <sys/mman.h>
 
-#include "base/clock.h"
 #include "base/os.h"
+#include "base/wait.h"
 #include "monitor/uffd.h"
 
 #define TIME_LIMIT (10 * SECOND)
-#define NAP (20 * MICROSECOND)
 
 struct unmapper {
     pthread_t thread;
@@ -36,35 +35,28 @@ static bool is_done(const struct unmapper *unmapper)
     return atomic_load_explicit(&unmapper->done, memory_order_acquire);
 }
 
-static bool keep_waiting(int64_t deadline)
-{
-    clock_sleep(NAP);
-    return clock_now() < deadline;
-}
-
 /* Read one event, and wait until @count threads have returned. */
-static bool let_one_go(int uffd, const struct unmapper pair[2], int count, int64_t deadline)
+static bool let_one_go(int uffd, const struct unmapper pair[2], int count)
 {
+    struct wait wait = wait_for(TIME_LIMIT);
     struct uffd_msg event;
 
-    while (uffd_read(uffd, &event) != 1)
-        if (!keep_waiting(deadline))
+    while (!uffd_read(uffd, &event))
+        if (!wait_pause(&wait))
             return false;
     while (is_done(&pair[0]) + is_done(&pair[1]) < count)
-        if (!keep_waiting(deadline))
+        if (!wait_pause(&wait))
             return false;
     return event.event == UFFD_EVENT_UNMAP;
 }
 
 static bool probe_is_sound(int uffd, const struct unmapper pair[2])
 {
-    const int64_t deadline = clock_now() + TIME_LIMIT;
-
-    while (*pair[0].page || *pair[1].page)
-        if (!keep_waiting(deadline))
+    for (struct wait wait = wait_for(TIME_LIMIT); *pair[0].page || *pair[1].page;)
+        if (!wait_pause(&wait))
             return false;
-    return uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 1, deadline) &&
-           uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 2, deadline) && uffd_probe(uffd) == UFFD_IDLE;
+    return uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 1) && uffd_probe(uffd) == UFFD_IN_FLIGHT &&
+           let_one_go(uffd, pair, 2) && uffd_probe(uffd) == UFFD_IDLE;
 }
 
 /* After a failure the thread may still be waiting for its event to be read. */
@@ -72,9 +64,8 @@ static void join(int uffd, const struct unmapper *unmapper)
 {
     struct uffd_msg event;
 
-    while (!is_done(unmapper))
-        if (uffd_read(uffd, &event) != 1)
-            clock_sleep(NAP);
+    for (struct wait wait = wait_for(FOREVER); !is_done(unmapper); wait_pause(&wait))
+        uffd_read(uffd, &event);
     os_join(unmapper->thread);
 }
 
@@ -87,9 +78,10 @@ int uffd_selftest(int uffd)
     if (!pages)
         return -ENOMEM;
     struct unmapper pair[2] = {{.page = pages, .size = size}, {.page = pages + size, .size = size}};
+    const struct range both = {(uintptr_t)pages, (uintptr_t)pages + 2 * size};
     pages[0] = pages[size] = 1;
 
-    int error = uffd_register(uffd, (uintptr_t)pages, (uintptr_t)pages + 2 * size);
+    int error = uffd_register(uffd, both);
     if (error == -EINVAL || (!error && uffd_probe(uffd) != UFFD_IDLE))
         error = -EOPNOTSUPP;
     for (; !error && started < 2; started += !error)
@@ -100,7 +92,7 @@ int uffd_selftest(int uffd)
         join(uffd, &pair[i]);
 
     /* Nobody would read the event for a page that is still watched. */
-    ioctl(uffd, UFFDIO_UNREGISTER, &(struct uffdio_range){(uintptr_t)pages, 2 * size});
+    uffd_unregister(uffd, both);
     os_unmap(pages, 2 * size);
     return error;
 }

@@ -1,9 +1,8 @@
-/* What the monitor's thread (monitor.c) shares with the checks that a hit makes (checks.c). */
+/* What the monitor's thread (thread.c) shares with the checks that a hit makes (checks.c). */
 #ifndef MONITOR_STATE_H
 #define MONITOR_STATE_H
 
-#include <pthread.h>
-
+#include "monitor/descriptor.h"
 #include "monitor/monitor.h"
 #include "monitor/uffd.h"
 
@@ -22,22 +21,21 @@ _Static_assert(sizeof(struct event) == sizeof(struct uffd_msg) &&
                    offsetof(struct event, remap_length) == offsetof(struct uffd_msg, arg.remap.len),
                "the kernel writes it");
 
-struct monitor {
-    _Alignas(CACHE_LINE) struct monitor_signs signs;
+struct monitor_state {
+    _Alignas(CACHE_LINE) struct monitor_shared shared;
     struct event event;
-    _Atomic bool failed; /* the descriptor is gone, and phase stays odd */
-    _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    monitor_listener *report; /* set once it runs */
-    _Atomic int64_t recheck_at;
 };
 
-/* The userfaultfd, or -1. */
-extern _Atomic int monitor_uffd __attribute__((visibility("hidden")));
+/* Set once. A child of fork keeps it, as the hooks go on calling it there. */
+extern monitor_listener *monitor_deliver __attribute__((visibility("hidden")));
 
-/* Once it has started. Its signs are its first member. */
-static inline const struct monitor *monitor_state(void)
+/* The copy of the userfaultfd that the program's threads use. A child of fork inherits it, and closes it. */
+extern struct descriptor monitor_uffd __attribute__((visibility("hidden")));
+
+/* Once the monitor has started. */
+static inline const struct monitor_state *monitor_state(void)
 {
-    return (const struct monitor *)monitor_signs;
+    return (const struct monitor_state *)monitor_shared;
 }
 
 #endif

@@ -1,101 +1,195 @@
 #include "monitor/unwatchable.h"
 
+#include <link.h>
+#include <pincache/pincache.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/os.h"
-#include "monitor/maps.h"
+#include "monitor/event.h"
+#include "monitor/extents.h"
 
-enum { MAX_FILES = 1 << 20, REFUSALS = 64 };
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
-#define REFUSAL_LIFE (100 * MILLISECOND)
+enum { MAX_FILES = 1 << 18, RECENT = 64 };
 
-struct span {
-    uintptr_t start, end;
+/* Nothing cheap tells when a refusal of anonymous memory stops being true, so it is soon forgotten. */
+#define RECENT_LIFE (100 * MILLISECOND)
+
+struct refusal {
+    struct range range;
+    int reason;
 };
 
-/* Sorted. Only the pages in use are ever touched. */
+/* The shared and file-backed mappings that one scan found, in order. Only the pages in use are ever touched. */
 struct files {
     size_t count;
-    struct span span[MAX_FILES];
+    struct refusal at[MAX_FILES];
 };
 
-struct memory {
-    pthread_mutex_t lock; /* never held across a system call */
+struct unwatchable {
+    dev_t executable_device;
+    uint64_t executable_inode; /* 0 if the executable is not watched */
+    pthread_mutex_t lock;      /* for the rest; never held across a system call */
     struct files *files;
     struct {
-        struct span span;
+        struct refusal refusal;
         int64_t expiry;
-    } refusal[REFUSALS];
-    unsigned next_refusal;
+    } recent[RECENT];
+    unsigned next_recent;
 };
 
-FORK_WIPED(struct memory, memory);
+FORK_WIPED(struct unwatchable, state);
 
-/* The first remembered file that ends after @addr, or an empty span. Under the lock. */
-static struct span file_from(uintptr_t addr)
+/* The kernel protects only the file that it executed. In "ld.so PROGRAM" that is the loader, which has no loader. */
+static bool started_by_loader(void)
 {
-    const struct files *const files = memory->files;
+    const ElfW(Phdr) *const headers = (const ElfW(Phdr) *)getauxval(AT_PHDR);
+
+    for (size_t i = 0; i < getauxval(AT_PHNUM); i++)
+        if (headers[i].p_type == PT_INTERP)
+            return getauxval(AT_BASE) == 0;
+    return false;
+}
+
+void unwatchable_open(bool files)
+{
+    struct mapping executable;
+
+    if (files && !started_by_loader() && maps_find(getauxval(AT_PHDR), &executable) == 0) {
+        state->executable_device = executable.device;
+        state->executable_inode = executable.inode;
+    }
+}
+
+static void free_files(struct files *files)
+{
+    if (files)
+        os_unmap(files, sizeof(*files));
+}
+
+void unwatchable_close(void)
+{
+    free_files(state->files);
+    state->files = NULL;
+    state->executable_inode = 0;
+    for (size_t i = 0; i < RECENT; i++)
+        state->recent[i].expiry = 0;
+}
+
+static bool is_executable(const struct mapping *mapping)
+{
+    return mapping->inode && mapping->inode == state->executable_inode && mapping->device == state->executable_device;
+}
+
+int unwatchable_reason(const struct mapping *mapping)
+{
+    if (!(mapping->protection & (PROT_READ | PROT_WRITE)))
+        return PINCACHE_UNCACHED_UNREADABLE;
+    if (mapping->kind == MAPPING_SHARED)
+        return PINCACHE_UNCACHED_SHARED;
+    if (mapping->kind == MAPPING_FILE && !is_executable(mapping))
+        return PINCACHE_UNCACHED_FILE;
+    return MONITOR_WATCHING;
+}
+
+static bool is_about_a_file(int reason)
+{
+    return reason == PINCACHE_UNCACHED_SHARED || reason == PINCACHE_UNCACHED_FILE;
+}
+
+/* Note all such mappings in one scan, or a program that has thousands would pay a scan for each. */
+static void remember_files(void)
+{
+    struct files *files = os_reserve(sizeof(*files));
+    struct maps_reader reader;
+    struct mapping mapping;
+
+    if (files && maps_begin(&reader)) {
+        while (files->count < MAX_FILES && maps_next(&reader, &mapping)) {
+            const int reason = unwatchable_reason(&mapping);
+
+            if (is_about_a_file(reason))
+                files->at[files->count++] = (struct refusal){{mapping.start, mapping.end}, reason};
+        }
+        maps_end(&reader);
+
+        pthread_mutex_lock(&state->lock);
+        struct files *const older = state->files;
+        state->files = files;
+        pthread_mutex_unlock(&state->lock);
+        files = older;
+    }
+    free_files(files);
+}
+
+void unwatchable_remember(struct range range, int reason)
+{
+    if (is_about_a_file(reason)) {
+        remember_files();
+        return;
+    }
+    const int64_t expiry = clock_now() + RECENT_LIFE;
+
+    pthread_mutex_lock(&state->lock);
+    const unsigned i = state->next_recent++ % RECENT;
+    state->recent[i].refusal = (struct refusal){range, reason};
+    state->recent[i].expiry = expiry;
+    pthread_mutex_unlock(&state->lock);
+}
+
+/* The first remembered file that ends after @addr, or an empty range. Under the lock. */
+static struct refusal file_from(uintptr_t addr)
+{
+    const struct files *const files = state->files;
     size_t low = 0, high = files ? files->count : 0;
     const size_t count = high;
 
     while (low < high) {
         const size_t middle = low + (high - low) / 2;
 
-        if (files->span[middle].end <= addr)
+        if (files->at[middle].range.end <= addr)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < count ? files->span[low] : (struct span){0, 0};
+    return low < count ? files->at[low] : (struct refusal){0};
 }
 
-static bool overlaps(struct span span, uintptr_t start, uintptr_t end)
+/* The newest refusal of anonymous memory in @range, or an empty range. Under the lock. */
+static struct refusal recent_in(struct range range, int64_t now)
 {
-    return span.start < end && start < span.end;
+    for (unsigned age = 1; age <= RECENT; age++) {
+        const unsigned i = (state->next_recent - age) % RECENT;
+
+        if (state->recent[i].expiry > now && range_overlaps(state->recent[i].refusal.range, range))
+            return state->recent[i].refusal;
+    }
+    return (struct refusal){0};
 }
 
-bool unwatchable_known(uintptr_t start, uintptr_t end)
+/* Whether @refusal applies to @range, as far as a call that takes no scan can tell. */
+static bool still_holds(struct refusal refusal, struct range range)
+{
+    if (!range_overlaps(refusal.range, range))
+        return false;
+    if (is_about_a_file(refusal.reason))
+        return maps_is_file(refusal.range.start, refusal.range.end);
+    if (refusal.reason == PINCACHE_UNCACHED_UNREADABLE)
+        return syscall(SYS_madvise, MAX(refusal.range.start, range.start), 1L, (long)MADV_POPULATE_READ) != 0;
+    return refusal.reason != PINCACHE_UNCACHED_BUDGET || !extents_admit(refusal.range);
+}
+
+int unwatchable_recall(struct range range)
 {
     const int64_t now = clock_now();
-    bool refused = false;
 
-    pthread_mutex_lock(&memory->lock);
-    const struct span file = file_from(start);
-    for (size_t i = 0; i < REFUSALS; i++)
-        refused |= memory->refusal[i].expiry > now && overlaps(memory->refusal[i].span, start, end);
-    pthread_mutex_unlock(&memory->lock);
-    return refused || (overlaps(file, start, end) && maps_is_file(file.start, file.end));
-}
-
-void unwatchable_learn_files(void)
-{
-    struct files *files = os_map(sizeof(*files));
-    struct maps_reader reader;
-    struct mapping mapping;
-
-    if (files && maps_begin(&reader)) {
-        while (files->count < MAX_FILES && maps_next(&reader, &mapping))
-            if (mapping.kind != MAPPING_ANONYMOUS)
-                files->span[files->count++] = (struct span){mapping.start, mapping.end};
-        maps_end(&reader);
-
-        pthread_mutex_lock(&memory->lock);
-        struct files *const older = memory->files;
-        memory->files = files;
-        pthread_mutex_unlock(&memory->lock);
-        files = older;
-    }
-    if (files)
-        os_unmap(files, sizeof(*files));
-}
-
-void unwatchable_learn_refusal(uintptr_t start, uintptr_t end)
-{
-    const int64_t expiry = clock_now() + REFUSAL_LIFE;
-
-    pthread_mutex_lock(&memory->lock);
-    const unsigned i = memory->next_refusal++ % REFUSALS;
-    memory->refusal[i].span = (struct span){start, end};
-    memory->refusal[i].expiry = expiry;
-    pthread_mutex_unlock(&memory->lock);
+    pthread_mutex_lock(&state->lock);
+    const struct refusal file = file_from(range.start), recent = recent_in(range, now);
+    pthread_mutex_unlock(&state->lock);
+    return still_holds(file, range) ? file.reason : still_holds(recent, range) ? recent.reason : MONITOR_WATCHING;
 }

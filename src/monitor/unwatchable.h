@@ -1,21 +1,30 @@
 /*
- * Memory that was found unwatchable, remembered where finding that out takes a scan of all mappings.
+ * Which memory the monitor does not watch, and why.
  *
- * A wrong "yes" only costs a registration for one use, and a wrong "no" a scan. Neither can make a hit stale.
+ * It watches only what cannot lose its pages with no event: private anonymous memory, hugetlb included, and private
+ * mappings of the executable, which nobody may write to or truncate while it runs. Reasons are those of enum
+ * pincache_uncached_reason.
  */
 #ifndef MONITOR_UNWATCHABLE_H
 #define MONITOR_UNWATCHABLE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "monitor/maps.h"
+#include "monitor/ranges.h"
 
-/* Whether some of [start, end) is known to be unwatchable. */
-bool unwatchable_known(uintptr_t start, uintptr_t end);
+/* @files says whether the kernel can watch a mapping of a file. No other call here may run beside these two. */
+void unwatchable_open(bool files);
+void unwatchable_close(void);
 
-/* Note every shared or file-backed mapping that there is now. Each is checked with the kernel before it is believed. */
-void unwatchable_learn_files(void);
+/* Why @mapping cannot be watched, or MONITOR_WATCHING if it can. */
+int unwatchable_reason(const struct mapping *mapping);
 
-/* Note anonymous memory that the kernel refused. Nothing cheap tells when that changes, so it is soon forgotten. */
-void unwatchable_learn_refusal(uintptr_t start, uintptr_t end);
+/*
+ * Where a look-up takes a scan of all mappings, refusals are remembered. One that is out of date costs a registration
+ * for one use, and one that is missing costs a scan. Neither can make a hit stale.
+ */
+void unwatchable_remember(struct range range, int reason);
+
+/* The remembered reason against some of @range, or MONITOR_WATCHING if there is none. */
+int unwatchable_recall(struct range range);
 
 #endif

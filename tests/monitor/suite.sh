@@ -4,16 +4,22 @@ host() {
     local name
     # The plain build runs the race in full. A sanitizer makes each mapping several times as slow.
     try_each ${sanitized:+TEST_SHRINK=20}
-    for name in lost_pages unwatchable; do
+    for name in lost_pages unwatchable kinds extents; do
         try TEST_RESTRICT=no-procmap-query "$tests/test_$name"
         try TEST_RESTRICT=ordinary-user "$tests/test_$name"
     done
+    try TEST_RESTRICT=no-procmap-query TEST_SHRINK=4 "$tests/test_growth"
+    try TEST_RESTRICT=no-procmap-query TEST_ONLY='*mlockall' "$tests/test_footprint"
+    # ThreadSanitizer keeps the hooks out of force.
+    [[ $build == */thread ]] || try LD_PRELOAD="$build/libpincache-hooks.so" TEST_HOOKS=1 TEST_SHRINK=10 "$tests/test_footprint"
 }
 
 guest() {
     local name
     [[ ! $sanitized ]] || return 0
-    for name in lost_pages unwatchable forbidden race; do
+    for name in lost_pages unwatchable forbidden race kinds extents; do
         try "$tests/test_$name"
     done
+    try TEST_SHRINK=10 TEST_ONLY='*_last_close*' "$tests/test_footprint"
+    try TEST_SHRINK=10 TEST_ONLY='*_one_mapping' "$tests/test_growth"
 }

@@ -1,9 +1,7 @@
-/* The monitor leaves its host unharmed: its memory, its signals, its children and its descriptors. */
-#include <dirent.h>
+/* The monitor leaves its host unharmed: its memory, its signals and its children. */
 #include <signal.h>
-#include <sys/syscall.h>
 
-#include "support/recorder.h"
+#include "monitor/inspect.h"
 
 static bool all_zero(const char *memory, size_t length)
 {
@@ -92,26 +90,6 @@ static void handle(int number)
     (void)number;
     tally(&handled);
     pincache_invalidate_all(fake_page(0), PAGE);
-}
-
-/* Calls @visit with the id of each thread, and whether it is one of the library's. */
-static void each_thread(void (*visit)(pid_t thread, bool ours))
-{
-    DIR *const directory = opendir("/proc/self/task");
-
-    CHECK(directory);
-    for (const struct dirent *entry; (entry = readdir(directory));) {
-        const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
-        char path[64], name[32] = "";
-
-        snprintf(path, sizeof(path), "/proc/self/task/%d/comm", thread);
-        FILE *const file = fopen(path, "r");
-        if (file && fgets(name, sizeof(name), file))
-            visit(thread, strncmp(name, "pincache-", 9) == 0);
-        if (file)
-            fclose(file);
-    }
-    closedir(directory);
 }
 
 static void signal_any(pid_t thread, bool ours)
@@ -212,19 +190,6 @@ static void *use_the_last_page(void *argument)
     return NULL;
 }
 
-/* The number of the process's userfaultfd, or -1. */
-static int find_userfaultfd(void)
-{
-    for (int fd = 0; fd < 256; fd++) {
-        char path[64], target[64] = "";
-
-        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-        if (readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, "userfaultfd"))
-            return fd;
-    }
-    return -1;
-}
-
 static void check_inherited_is_inert(const struct family *family)
 {
     struct pincache *const cache = family->recorder->cache;
@@ -240,7 +205,7 @@ static void check_inherited_is_inert(const struct family *family)
     CHECK(pincache_close(cache) == -ECHILD && pincache_force_close(cache) == -ECHILD);
     pincache_invalidate(cache, family->memory, PAGE);
     pincache_invalidate_all(family->memory, PAGE);
-    CHECK(find_userfaultfd() < 0);
+    CHECK(find_descriptor("userfaultfd") < 0);
 }
 
 static void watch_anew(void *argument)
@@ -297,32 +262,6 @@ TEST(test_fork_while_a_thread_is_in_pin)
     recorder_close(family.recorder);
 }
 
-static void close_the_monitors_descriptor(void *unused)
-{
-    struct recorder *const recorder = recorder_open(PINCACHE_MONITOR_KERNEL, PINCACHE_RECLAIM_MANUAL);
-    char *const memory = map_pages(1);
-
-    (void)unused;
-    use_and_hit(recorder, memory, PAGE);
-    CHECK(close(find_userfaultfd()) == 0);
-    for (uint64_t round = 2; round < 10; round++) {
-        CHECK(madvise(memory, PAGE, MADV_DONTNEED) == 0);
-        CHECK(use(recorder, memory, PAGE, 0) == round);
-    }
-    recorder_close(recorder);
-}
-
-TEST(test_a_host_that_closes_our_descriptor_gets_no_stale_hit_and_no_hang)
-{
-    struct recorder *const recorder = open_watching();
-    const bool hooked = stats_of(recorder->cache).hooks;
-
-    recorder_close(recorder);
-    if (hooked)
-        lacks("the probe that finds it closed", EOPNOTSUPP);
-    in_child(close_the_monitors_descriptor, NULL);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -333,7 +272,6 @@ int main(void)
         ENTRY(test_unmaps_return_and_invalidate_under_a_storm_of_signals),
         ENTRY(test_caches_come_and_go_while_other_threads_unmap),
         ENTRY(test_fork_while_a_thread_is_in_pin),
-        ENTRY(test_a_host_that_closes_our_descriptor_gets_no_stale_hit_and_no_hang),
     };
 
     return RUN_TESTS(tests);

@@ -156,7 +156,8 @@ static void *shrink_and_grow_the_heap(void *recorder)
         char *const top = move_break((intptr_t)SIZE) + PAGE;
 
         memset(top, 1, SIZE - PAGE);
-        CHECK(use_and_hit(recorder, top, SIZE - PAGE) == round);
+        /* Short of the heap's last page, which is not cached at its first use. */
+        CHECK(use_and_hit(recorder, top, SIZE - 2 * PAGE) == round);
         move_break(-(intptr_t)SIZE);
     }
     return NULL;

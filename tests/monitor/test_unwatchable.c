@@ -1,11 +1,7 @@
 /* Memory that can lose its pages unseen is registered for each use, unless the caller vouches for it. */
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
 #include <sys/shm.h>
-#include <sys/syscall.h>
 
-#include "support/recorder.h"
+#include "monitor/inspect.h"
 
 #define SIZE (4 * PAGE)
 
@@ -86,19 +82,9 @@ TEST(test_one_system_v_segment_in_place_of_another)
     recorder_close(recorder);
 }
 
-static int host_uffd(void)
-{
-    const int uffd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
-
-    CHECK(uffd >= 0 && ioctl(uffd, UFFDIO_API, &(struct uffdio_api){.api = UFFD_API}) == 0);
-    return uffd;
-}
-
 static int host_watch(int uffd, const char *memory)
 {
-    struct uffdio_register watch = {.range = {(uintptr_t)memory, SIZE}, .mode = UFFDIO_REGISTER_MODE_MISSING};
-
-    return ioctl(uffd, UFFDIO_REGISTER, &watch) ? errno : 0;
+    return host_register(uffd, memory, SIZE, UFFDIO_REGISTER_MODE_MISSING);
 }
 
 static void *serve_one_fault(void *uffd)
@@ -119,6 +105,7 @@ TEST(test_a_host_with_a_userfaultfd_of_its_own)
 
     assert_int_equal(host_watch(uffd, theirs), 0);
     check_registered_for_each_use(recorder, theirs, SIZE);
+    assert_true(goes_uncached(recorder, theirs, SIZE, PINCACHE_UNCACHED_REFUSED));
     const pthread_t server = spawn(serve_one_fault, &uffd);
     assert_int_equal(*(volatile char *)theirs, 0);
     join(server);

@@ -1,0 +1,40 @@
+/*
+ * A descriptor of ours in the table that the program's threads share.
+ *
+ * The program may close it, as closefrom() does, and open a file of its own under the same number. So it has a high
+ * number, and is told from other files by its inode. Once it is found gone, its number is never used again.
+ */
+#ifndef MONITOR_DESCRIPTOR_H
+#define MONITOR_DESCRIPTOR_H
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+struct descriptor {
+    _Atomic int fd; /* or -1 */
+    dev_t device;
+    ino_t inode;
+};
+
+/* Take over a new descriptor. Returns its number from now on, or @fd if that is a negative errno. */
+int descriptor_keep(struct descriptor *descriptor, int fd);
+
+/* Its number, or -1 if the program has closed it. One system call. */
+int descriptor_verify(struct descriptor *descriptor);
+
+/* Close it, unless the program has. Keeps errno, and is safe in the child of a fork. */
+void descriptor_close(struct descriptor *descriptor);
+
+/* Its number when it was last verified, or -1. */
+static inline int descriptor_number(const struct descriptor *descriptor)
+{
+    return atomic_load_explicit(&descriptor->fd, memory_order_relaxed);
+}
+
+/* Stop using its number, which has turned out to be closed or another file's. */
+static inline void descriptor_abandon(struct descriptor *descriptor)
+{
+    atomic_store_explicit(&descriptor->fd, -1, memory_order_relaxed);
+}
+
+#endif

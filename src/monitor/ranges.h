@@ -1,0 +1,36 @@
+/* A set of address ranges that do not overlap, as a sorted array of fixed capacity. The caller serialises all calls. */
+#ifndef MONITOR_RANGES_H
+#define MONITOR_RANGES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* [start, end) */
+struct range {
+    uintptr_t start, end;
+};
+
+struct ranges {
+    struct range *at;
+    size_t count, capacity;
+};
+
+static inline bool range_overlaps(struct range a, struct range b)
+{
+    return a.start < b.end && b.start < a.end;
+}
+
+/* Whether every address of @range is in the set. */
+bool ranges_cover(const struct ranges *set, struct range range);
+
+/* Whether any address of @range is in the set. */
+bool ranges_overlap(const struct ranges *set, struct range range);
+
+/* Take @range out. If that splits an entry of a full set, the part above it goes too. */
+void ranges_remove(struct ranges *set, struct range range);
+
+/* Make @range one entry, in place of what it overlaps. It does not join its neighbours. False if the set is full. */
+bool ranges_add(struct ranges *set, struct range range);
+
+#endif
