@@ -40,8 +40,13 @@ host() {
 guest() {
     [[ ! $sanitized ]] || return 0
     try "$tests/test_hooks"
-    try "$tests/test_hooks_data"
+    try TEST_ONLY='*_verbs' "$tests/test_hooks_data"
     # The guest is ours to change. Other suites may have reserved pages too.
     echo $(($(</proc/sys/vm/nr_hugepages) + 4)) >/proc/sys/vm/nr_hugepages
     try TEST_HUGE_PAGES=1 "$tests/test_hooks_monitor"
+}
+
+old_guest() {
+    try TEST_ONLY='*_verbs' "$tests/test_hooks_data"
+    try TEST_ONLY='test_without_userfaultfd_*' "$tests/test_hooks_monitor"
 }

@@ -2,6 +2,7 @@
 #include <liburing.h>
 #include <pincache/uring.h>
 #include <pincache/verbs.h>
+#include <sys/shm.h>
 
 #include "losses.h"
 #include "tools/copy/loopback.h"
@@ -44,12 +45,31 @@ static void fill_by_verbs(struct pincache *cache, char *buffer, size_t length, c
     pincache_release(to);
 }
 
+/* io_uring refuses System V memory before Linux 6.5. */
+static bool pins_segments(struct pincache *cache)
+{
+    const int id = shmget(IPC_PRIVATE, PAGE, 0600);
+    const void *const segment = shmat(id, NULL, 0);
+    struct pincache_lease *lease;
+
+    CHECK(shmctl(id, IPC_RMID, NULL) == 0);
+    const int error = pincache_acquire(cache, segment, PAGE, PINCACHE_UNCACHED, &lease);
+    CHECK(error == 0 || error == -EOPNOTSUPP);
+    if (!error)
+        pincache_release(lease);
+    CHECK(shmdt(segment) == 0);
+    return !error;
+}
+
 static void run_losses_and_close(struct pincache *cache, fill_function *fill, enum pincache_monitor monitor)
 {
     const struct trial trial = {cache, fill, NULL};
+    const bool segments = pins_segments(cache);
 
     assert_int_equal(stats_of(cache).monitor, monitor);
     for (const struct loss *loss = losses; loss->name; loss++) {
+        if (!segments && strstr(loss->name, "shm"))
+            continue;
         printf("%s\n", loss->name);
         loss->run(&trial, loss->variant);
     }
