@@ -7,10 +7,10 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/utsname.h>
 
 #include "base/fork.h"
+#include "base/os.h"
 #include "base/wait.h"
 #include "config/advice.h"
 #include "config/misses.h"
@@ -80,10 +80,14 @@ static bool has_last_words(const struct diagnosis *diagnosis)
 int diagnosis_open(const struct diagnosis_subject *subject, const struct environment *environment,
                    struct diagnosis **diagnosis)
 {
-    /* The program asked for the first. It asked for the second too, or else it was warned when AUTO fell back. */
-    const unsigned intended = 1U << PINCACHE_UNCACHED_ASKED | 1U << PINCACHE_UNCACHED_OFF;
+    /*
+     * These reasons get no warning. ASKED is the program's choice, and so is OFF, unless AUTO fell back and warned
+     * itself. BUSY is no property of the memory: a healthy job meets it now and then.
+     */
+    const unsigned quiet = 1U << PINCACHE_UNCACHED_ASKED | 1U << PINCACHE_UNCACHED_OFF | 1U << PINCACHE_UNCACHED_BUSY;
     const bool warn = environment->log >= LOG_LEVEL_WARN;
-    struct diagnosis *const fresh = calloc(1, sizeof(*fresh));
+    /* Not from malloc: only the cache points to it, from memory that LeakSanitizer does not scan. */
+    struct diagnosis *const fresh = os_map(sizeof(*fresh));
 
     if (!fresh)
         return -ENOMEM;
@@ -91,7 +95,7 @@ int diagnosis_open(const struct diagnosis_subject *subject, const struct environ
     fresh->print_stats = environment->stats;
     fresh->give_advice = environment->advice;
     fresh->counts_misses = diagnosis_wants_misses(environment);
-    atomic_init(&fresh->unwarned, warn ? ~intended : 0);
+    atomic_init(&fresh->unwarned, warn ? ~quiet : 0);
     *diagnosis = fresh;
     if (!has_last_words(fresh))
         return 0;
@@ -154,7 +158,7 @@ void diagnosis_close(struct diagnosis *diagnosis)
         pthread_mutex_unlock(&process->lock);
         pthread_setcancelstate(cancel_state, NULL);
     }
-    free(diagnosis);
+    os_unmap(diagnosis, sizeof(*diagnosis));
 }
 
 /* Runs after the program's own destructors. The wait is bounded, as a signal handler may call exit() inside a close. */

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -106,7 +105,7 @@ static void warn_once(const char *path, int error)
 struct stats_file *stats_file_start(const char *pattern, bool warn, take_snapshot_function *take,
                                     struct diagnosis *diagnosis)
 {
-    struct stats_file *const file = calloc(1, sizeof(*file));
+    struct stats_file *const file = os_map(sizeof(*file));
     int error = file ? stats_path_expand(pattern, file->path) : -ENOMEM;
 
     /* Tried now and on this thread, which can reach stderr, so that the user hears before the job has run. */
@@ -122,7 +121,8 @@ struct stats_file *stats_file_start(const char *pattern, bool warn, take_snapsho
         return file;
     if (warn)
         warn_once(file ? file->path : pattern, error);
-    free(file);
+    if (file)
+        os_unmap(file, sizeof(*file));
     return NULL;
 }
 
@@ -135,5 +135,5 @@ void stats_file_stop(struct stats_file *file)
     os_join(file->thread);
     if (file->error && file->warn)
         warn_once(file->path, file->error);
-    free(file);
+    os_unmap(file, sizeof(*file));
 }

@@ -341,6 +341,16 @@ TEST(test_caches_that_are_never_closed_speak_once_at_exit)
     assert_has(said, "because the monitor is off");
 }
 
+/* Under ASan, the exit status tells whether anything looked like a leak. */
+TEST(test_an_exit_with_open_caches_is_silent_by_default)
+{
+    unsetenv("PINCACHE_STATS_FILE");
+    capture_begin();
+    const int status = status_at_end(start_child(use_two_caches_fork_and_never_close));
+    assert_null(strstr(capture_end(), "pincache"));
+    assert_int_equal(status, 0);
+}
+
 TEST(test_the_advice_comes_with_the_last_close)
 {
     unsetenv("PINCACHE_STATS_FILE");
@@ -400,6 +410,7 @@ int main(void)
         ENTRY(test_nothing_is_left_after_the_close),
         ENTRY(test_a_job_that_is_stuck_and_killed_leaves_its_lines),
         ENTRY(test_caches_that_are_never_closed_speak_once_at_exit),
+        ENTRY(test_an_exit_with_open_caches_is_silent_by_default),
         ENTRY(test_the_advice_comes_with_the_last_close),
         ENTRY(test_pincache_info_sums_what_many_caches_append_to_one_file),
     };
