@@ -1,9 +1,9 @@
-/* A leased region stays pinned: in slots, in counts, across threads and past their exits. */
+/* A leased region stays pinned: through hazard pointers and counts, across threads and past their exits. */
 #include "support/recorder.h"
 
 enum { MANY = 500 };
 
-TEST(test_more_leases_than_slots)
+TEST(test_more_leases_than_hazard_pointers)
 {
     struct recorder *const recorder = open_manual();
     struct pincache_lease *leases[2 * MANY];
@@ -78,7 +78,7 @@ static void hold_with_the_others(struct crew *crew, size_t index)
     pincache_release(lease);
 }
 
-TEST(test_more_threads_than_blocks_of_slots)
+TEST(test_more_threads_than_blocks_of_hazard_pointers)
 {
     enum { THREADS = 2100 };
     struct recorder *const recorder = open_manual();
@@ -190,10 +190,10 @@ TEST(test_no_lease_is_stale_or_unpinned_under_churn_without_one)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        ENTRY(test_more_leases_than_slots),
+        ENTRY(test_more_leases_than_hazard_pointers),
         ENTRY(test_retain_gives_one_pointer_for_a_region_and_holds_it),
         ENTRY(test_leases_outlive_their_threads),
-        ENTRY(test_more_threads_than_blocks_of_slots),
+        ENTRY(test_more_threads_than_blocks_of_hazard_pointers),
         ENTRY(test_no_lease_is_stale_or_unpinned_under_churn_with_a_thread),
         ENTRY(test_no_lease_is_stale_or_unpinned_under_churn_without_one),
     };

@@ -89,7 +89,7 @@ TEST(test_a_long_past_does_not_pay_for_a_quadratic_sweep)
     recorder_close(recorder);
 }
 
-TEST(test_large_donors_do_not_pile_up_without_progress)
+TEST(test_large_sources_do_not_pile_up_without_progress)
 {
     struct recorder *const recorder = open_manual();
     struct random random = random_stream(0);
@@ -171,7 +171,7 @@ static int discard_page_zero_if_long(struct recorder *recorder, struct registrat
     return 0;
 }
 
-TEST(test_a_donor_that_goes_during_the_pin_takes_the_merged_region_with_it)
+TEST(test_a_source_that_goes_during_the_pin_takes_the_merged_region_with_it)
 {
     struct recorder *const recorder = open_manual();
 
@@ -245,11 +245,11 @@ int main(void)
         ENTRY(test_a_merge_takes_only_room_that_is_free),
         ENTRY(test_neighbouring_pages_in_order_pin_at_most_three_times_their_bytes),
         ENTRY(test_a_long_past_does_not_pay_for_a_quadratic_sweep),
-        ENTRY(test_large_donors_do_not_pile_up_without_progress),
+        ENTRY(test_large_sources_do_not_pile_up_without_progress),
         ENTRY(test_windows_over_one_array_stop_registering),
         ENTRY(test_a_merged_range_that_the_backend_rejects_gives_way_to_the_request),
         ENTRY(test_a_backend_that_was_full_once_does_not_hold_merging_back_for_good),
-        ENTRY(test_a_donor_that_goes_during_the_pin_takes_the_merged_region_with_it),
+        ENTRY(test_a_source_that_goes_during_the_pin_takes_the_merged_region_with_it),
         ENTRY(test_the_kernel_monitor_sees_the_added_pages_go),
         ENTRY(test_no_hit_is_stale_while_neighbours_merge_over_pages_that_go),
     };

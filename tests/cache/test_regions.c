@@ -216,6 +216,46 @@ TEST(test_random_requests_agree_with_a_plain_table)
     recorder_close(recorder);
 }
 
+TEST(test_the_configs_access_makes_a_buffer_used_in_three_ways_one_region)
+{
+    const unsigned ways[] = {0, PINCACHE_REMOTE_READ, PINCACHE_REMOTE_WRITE};
+    struct recorder *const recorder = recorder_new();
+    struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
+
+    config.access = PINCACHE_REMOTE_READ | PINCACHE_REMOTE_WRITE;
+    assert_int_equal(pincache_open(&config, &recorder->cache), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(ways); i++)
+        assert_int_equal(use(recorder, fake_page(0), PAGE, ways[i]), 1);
+    assert_false(is_cached(recorder, fake_page(0), PAGE, PINCACHE_REMOTE_ATOMIC));
+    recorder_close(recorder);
+}
+
+static uint64_t key_of(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    return ~((const struct registration *)region->handle)->number;
+}
+
+TEST(test_a_keyed_acquire_gives_its_regions_key_on_every_path)
+{
+    struct recorder *const recorder = recorder_new();
+    const struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
+    struct pincache_keyed keyed[300];
+
+    recorder->backend.key = key_of;
+    assert_int_equal(pincache_open(&config, &recorder->cache), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(keyed); i++) {
+        const unsigned flags = i % 11 ? 0 : PINCACHE_UNCACHED;
+
+        assert_int_equal(pincache_acquire_keyed(recorder->cache, lone_page(i % 7), PAGE, flags, &keyed[i]), 0);
+        assert_int_equal(keyed[i].key, ~registration_of(keyed[i].lease)->number);
+    }
+    assert_int_equal(pincache_acquire_keyed(recorder->cache, lone_page(0), PAGE, 0, NULL), -EINVAL);
+    for (size_t i = 0; i < ARRAY_SIZE(keyed); i++)
+        pincache_release(keyed[i].lease);
+    recorder_close(recorder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -231,6 +271,8 @@ int main(void)
         ENTRY(test_uncached_is_exact_unshared_and_unpinned_inside_the_last_release),
         ENTRY(test_without_a_monitor_only_stable_memory_is_cached),
         ENTRY(test_random_requests_agree_with_a_plain_table),
+        ENTRY(test_the_configs_access_makes_a_buffer_used_in_three_ways_one_region),
+        ENTRY(test_a_keyed_acquire_gives_its_regions_key_on_every_path),
     };
 
     return RUN_TESTS(tests);

@@ -1,55 +1,13 @@
 /* A backend that is full, or whose calls fail, costs no region and leaves the cache usable. */
-#include "support/recorder.h"
-
-/* Room in a backend, which several caches may share. */
-struct quota {
-    counter used;
-    uint64_t limit;
-    int error;
-};
-
-static int take_quota(struct recorder *recorder, struct registration *registration)
-{
-    struct quota *const quota = recorder->shared;
-    const uint64_t pages = registration->region.length / PAGE;
-    uint64_t used = get(&quota->used);
-
-    do {
-        if (used + pages > quota->limit)
-            return quota->error;
-    } while (!atomic_compare_exchange_weak_explicit(&quota->used, &used, used + pages, memory_order_relaxed,
-                                                    memory_order_relaxed));
-    return 0;
-}
-
-static int give_quota(struct recorder *recorder, const struct registration *registration)
-{
-    struct quota *const quota = recorder->shared;
-
-    atomic_fetch_sub_explicit(&quota->used, registration->region.length / PAGE, memory_order_relaxed);
-    return 0;
-}
-
-static struct recorder *open_with_quota(struct quota *quota, uint64_t backend_flags)
-{
-    struct recorder *const recorder = recorder_new();
-    const struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
-
-    recorder->on_pin = take_quota;
-    recorder->on_unpin = give_quota;
-    recorder->shared = quota;
-    recorder->backend.flags = backend_flags;
-    CHECK(pincache_open(&config, &recorder->cache) == 0);
-    return recorder;
-}
+#include "limit/full_backend.h"
 
 TEST(test_a_full_backend_gets_idle_regions_back_until_only_leases_are_left)
 {
     const int errors[] = {-ENOMEM, -EAGAIN, ENOMEM};
 
     for (size_t e = 0; e < ARRAY_SIZE(errors); e++) {
-        struct quota quota = {.limit = 100, .error = errors[e]};
-        struct recorder *const recorder = open_with_quota(&quota, 0);
+        struct capacity capacity = {.limit = 100, .error = errors[e]};
+        struct recorder *const recorder = open_with_capacity(&capacity, 0);
 
         for (size_t i = 0; i < 1000; i++)
             use(recorder, lone_page(i), PAGE, 0);
@@ -75,16 +33,16 @@ static void use_one_page_at_a_time(struct crew *crew, size_t index)
         use(recorders[index % 2], fake_page(random_below(&random, 32)), PAGE, i % 8 ? 0 : PINCACHE_UNCACHED);
 }
 
-TEST(test_threads_with_a_page_of_quota_each_never_fail)
+TEST(test_threads_with_a_page_of_the_backend_each_never_fail)
 {
     for (int siblings = 0; siblings < 2; siblings++) {
-        struct quota quota = {.limit = 4, .error = -ENOMEM};
+        struct capacity capacity = {.limit = 4, .error = -ENOMEM};
         struct recorder *recorders[2];
         struct crew crew;
 
-        recorders[0] = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
-        recorders[1] = siblings ? open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK) : recorders[0];
-        crew_start(&crew, quota.limit, use_one_page_at_a_time, recorders);
+        recorders[0] = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
+        recorders[1] = siblings ? open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK) : recorders[0];
+        crew_start(&crew, capacity.limit, use_one_page_at_a_time, recorders);
         crew_join(&crew);
         for (int i = 0; i <= siblings; i++)
             recorder_close(recorders[i]);
@@ -93,11 +51,13 @@ TEST(test_threads_with_a_page_of_quota_each_never_fail)
 
 TEST(test_an_idle_sibling_yields_all_its_room_and_other_caches_none)
 {
-    struct quota quota = {.limit = 102, .error = -ENOMEM};
-    struct recorder *const busy = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS);
-    struct recorder *const sibling = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+    struct capacity capacity = {.limit = 102, .error = -ENOMEM};
+    struct recorder *const busy =
+        open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS);
+    struct recorder *const sibling = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
     struct recorder *const others[] = {
-        open_with_quota(&quota, 0), open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS)};
+        open_with_capacity(&capacity, 0),
+        open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS)};
 
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         use(others[i], lone_page(0), PAGE, 0);
@@ -123,13 +83,13 @@ static void keep_needing_room(struct crew *crew, size_t index)
 
 TEST(test_a_sibling_may_close_while_it_is_evicted_from)
 {
-    struct quota quota = {.limit = 8, .error = -ENOMEM};
-    struct recorder *const busy = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+    struct capacity capacity = {.limit = 8, .error = -ENOMEM};
+    struct recorder *const busy = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
     struct crew crew;
 
     crew_start(&crew, 2, keep_needing_room, busy);
     for (size_t round = 0; round < 100; round++) {
-        struct recorder *const sibling = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+        struct recorder *const sibling = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
 
         for (size_t i = 0; i < 6; i++)
             use(sibling, lone_page(i), PAGE, 0);
@@ -141,11 +101,11 @@ TEST(test_a_sibling_may_close_while_it_is_evicted_from)
 
 static counter in_unpin;
 
-static int give_quota_late(struct recorder *recorder, const struct registration *registration)
+static int give_pages_late(struct recorder *recorder, const struct registration *registration)
 {
     bump(&in_unpin);
     give_it_time();
-    return give_quota(recorder, registration);
+    return give_pages(recorder, registration);
 }
 
 static void *close_recorder(void *recorder)
@@ -156,11 +116,11 @@ static void *close_recorder(void *recorder)
 
 TEST(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing)
 {
-    struct quota quota = {.limit = 1, .error = -ENOMEM};
-    struct recorder *const busy = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
-    struct recorder *const sibling = open_with_quota(&quota, PINCACHE_BACKEND_MEMLOCK);
+    struct capacity capacity = {.limit = 1, .error = -ENOMEM};
+    struct recorder *const busy = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
+    struct recorder *const sibling = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
 
-    sibling->on_unpin = give_quota_late;
+    sibling->on_unpin = give_pages_late;
     use(sibling, fake_page(0), PAGE, 0);
     const pthread_t thread = spawn(close_recorder, sibling);
     WAIT_UNTIL(get(&in_unpin));
@@ -169,10 +129,10 @@ TEST(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing)
     recorder_close(busy);
 }
 
-static int give_quota_slowly(struct recorder *recorder, const struct registration *registration)
+static int give_pages_slowly(struct recorder *recorder, const struct registration *registration)
 {
     usleep(20);
-    return give_quota(recorder, registration);
+    return give_pages(recorder, registration);
 }
 
 static void keep_missing(struct crew *crew, size_t index)
@@ -183,14 +143,14 @@ static void keep_missing(struct crew *crew, size_t index)
 
 TEST(test_a_large_request_does_not_starve_among_small_ones_in_a_full_backend)
 {
-    struct quota quota = {.limit = 256, .error = -ENOMEM};
-    struct recorder *const recorder = open_with_quota(&quota, 0);
+    struct capacity capacity = {.limit = 256, .error = -ENOMEM};
+    struct recorder *const recorder = open_with_capacity(&capacity, 0);
     struct crew crew;
 
-    recorder->on_unpin = give_quota_slowly;
+    recorder->on_unpin = give_pages_slowly;
     crew_start(&crew, 3, keep_missing, recorder);
     for (size_t i = 0; i < 5; i++) {
-        WAIT_UNTIL(get(&quota.used) > 200);
+        WAIT_UNTIL(get(&capacity.used) > 200);
         assert_int_equal(try_use(recorder, fake_page(0), 250 * PAGE, PINCACHE_UNCACHED), 0);
     }
     crew_stop(&crew);
@@ -284,7 +244,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENTRY(test_a_full_backend_gets_idle_regions_back_until_only_leases_are_left),
-        ENTRY(test_threads_with_a_page_of_quota_each_never_fail),
+        ENTRY(test_threads_with_a_page_of_the_backend_each_never_fail),
         ENTRY(test_an_idle_sibling_yields_all_its_room_and_other_caches_none),
         ENTRY(test_a_sibling_may_close_while_it_is_evicted_from),
         ENTRY(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing),
