@@ -19,6 +19,39 @@ static inline int64_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* The CPU's counter, which ticks at some steady rate and takes a third as long to read. */
+static inline uint64_t clock_ticks(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    uint64_t ticks;
+
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#endif
+}
+
+struct moment {
+    int64_t time;
+    uint64_t ticks;
+};
+
+static inline struct moment moment_now(void)
+{
+    return (struct moment){clock_now(), clock_ticks()};
+}
+
+/* How long @ticks last, at the rate that the counter has had @since some earlier moment. */
+static inline int64_t ticks_to_time(const struct moment *since, uint64_t ticks)
+{
+    const struct moment now = moment_now();
+
+    if (now.ticks <= since->ticks)
+        return 0;
+    return (int64_t)((double)ticks * (double)(now.time - since->time) / (double)(now.ticks - since->ticks));
+}
+
 static inline struct timespec clock_timespec(int64_t time)
 {
     return (struct timespec){.tv_sec = time / SECOND, .tv_nsec = time % SECOND};

@@ -41,10 +41,10 @@ static const char *why_unpinned(const struct record *record)
     return texts[record_cause(record_state(record))];
 }
 
-int backend_pin(struct pincache *cache, struct record *record, int64_t *nanoseconds)
+int backend_pin(struct pincache *cache, struct record *record, uint64_t *ticks)
 {
     const struct pincache_backend *const backend = &cache->settings.backend;
-    const int64_t start = clock_now();
+    const uint64_t start = clock_ticks();
     struct callback frame;
 
     /* Pairs with backend_unpin(): the unpin that made the room comes before the pin that fills it. */
@@ -56,9 +56,10 @@ int backend_pin(struct pincache *cache, struct record *record, int64_t *nanoseco
     /* Pairs with search() and backend_unpin(). */
     tsan_release(&record->region);
 
-    const int64_t took = clock_now() - start;
-    *nanoseconds += took;
-    count_up(&cache->counts.pin_nanoseconds, (uint64_t)took);
+    /* A thread that has moved to another socket may find the counter behind. */
+    const uint64_t end = clock_ticks(), took = MAX(end, start) - start;
+    *ticks += took;
+    count_up(&cache->counts.pin_ticks, took);
     if (likely(!error))
         count_pin(&cache->counts, record_charge(record).bytes, count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
     else

@@ -5,8 +5,8 @@
 #include "cache/record.h"
 #include "monitor/hooks.h"
 
-/* Returns 0 or a negative errno, and adds the time that the call took to *@nanoseconds. */
-int backend_pin(struct pincache *cache, struct record *record, int64_t *nanoseconds);
+/* Returns 0 or a negative errno, and adds the clock_ticks() that the call took to *@ticks. */
+int backend_pin(struct pincache *cache, struct record *record, uint64_t *ticks);
 
 /* Returns 0 or a negative errno. Success gives the region's charge back. After a failure that counts as held. */
 int backend_unpin(struct pincache *cache, struct record *record);

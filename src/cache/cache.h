@@ -23,6 +23,7 @@ struct pincache {
     struct settings settings;
     struct messages messages;
     struct diagnosis *diagnosis;
+    struct moment opened;
     size_t page_mask;
     bool kernel, hooks;              /* the monitors that it is attached to */
     bool counted_only;               /* every lease is counted, so that every release can be told of */

@@ -12,7 +12,7 @@ struct pincache_stats inspect_stats(struct pincache *cache)
     const struct settings *const settings = &cache->settings;
 
     cache_settle(cache);
-    struct pincache_stats stats = statistics_of(&cache->counts);
+    struct pincache_stats stats = statistics_of(&cache->counts, &cache->opened);
     stats.monitor = settings->monitor;
     stats.max_bytes = settings->max_bytes;
     stats.max_regions = settings->max_regions;

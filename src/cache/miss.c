@@ -86,7 +86,7 @@ static enum pin_result watch_and_pin(struct miss *miss, const struct publication
     }
     WEAK_POINT("before-pin");
     miss->reached_backend = true;
-    miss->error = backend_pin(miss->cache, made->record, &miss->pin_time);
+    miss->error = backend_pin(miss->cache, made->record, &miss->pin_ticks);
     return !miss->error ? PIN_DONE : made->added ? PIN_TOO_WIDE : PIN_REFUSED;
 }
 
@@ -153,7 +153,7 @@ static enum pin_result pin_region(struct miss *miss, bool may_merge, struct pinc
 /* Sets miss->error, and the shortage of miss->pressure if room is what it lacked. */
 static void attempt(struct miss *miss, struct pincache_lease **lease)
 {
-    const int64_t pin_time = miss->pin_time;
+    const uint64_t pin_ticks = miss->pin_ticks;
     enum pin_result result = PIN_DONE;
 
     miss->error = -EAGAIN;
@@ -170,7 +170,8 @@ static void attempt(struct miss *miss, struct pincache_lease **lease)
 
     quota_uncharge(&miss->cache->quota, miss->pressure.need);
     if (result == PIN_REFUSED) {
-        pressure_refused(&miss->pressure, miss->error, miss->pin_time - pin_time);
+        pressure_refused(&miss->pressure, miss->error,
+                         ticks_to_time(&miss->cache->opened, miss->pin_ticks - pin_ticks));
     } else {
         miss->error = -ENOMEM;
         warn_no_memory(&miss->cache->messages);
@@ -213,7 +214,7 @@ int miss_begin(struct miss *miss, struct pincache *cache, const struct request *
     miss->cache = cache;
     miss->request = request;
     miss->reached_backend = false;
-    miss->pin_time = 0;
+    miss->pin_ticks = 0;
     pressure_begin(&miss->pressure, cache, request);
     choose_kind(miss, found);
     search_as_writer = true;
@@ -242,7 +243,8 @@ static NOINLINE bool make_room(struct miss *miss, struct pincache_lease **lease)
         if (miss->pressure.shortage == SHORT_OF_QUOTA)
             debug_no_room(&cache->messages, miss->pressure.need.bytes);
         else
-            warn_backend_full(&cache->messages, miss->pressure.need.bytes, miss->error);
+            warn_backend_full(&cache->messages, miss->pressure.need.bytes, miss->error,
+                              miss->pressure.shortage == SHORT_OF_MEMLOCK);
     }
     pressure_end(&miss->pressure);
     return false;
@@ -256,7 +258,7 @@ static void count_miss(const struct miss *miss)
     count_up(once ? &cache->counts.uncached[miss->reason] : &cache->counts.misses, 1);
     if (unlikely(once || diagnosis_wants_misses(&cache->settings.environment)))
         diagnosis_note(cache->diagnosis, miss->request->addr, miss->request->length,
-                       once ? miss->reason : DIAGNOSIS_MISS, (uint64_t)miss->pin_time);
+                       once ? miss->reason : DIAGNOSIS_MISS, (uint64_t)ticks_to_time(&cache->opened, miss->pin_ticks));
 }
 
 int miss_run(struct miss *miss, struct pincache_lease **lease)

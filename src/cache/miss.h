@@ -12,7 +12,7 @@ struct miss {
     int reason;     /* for KIND_ONCE, an enum pincache_uncached_reason */
     int error;      /* the result so far */
     bool reached_backend;
-    int64_t pin_time;
+    uint64_t pin_ticks;
     struct pressure pressure;
 };
 

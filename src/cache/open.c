@@ -50,6 +50,7 @@ static void initialise(struct pincache *cache)
     const struct settings *const settings = &cache->settings;
 
     messages_init(&cache->messages, settings);
+    cache->opened = moment_now();
     cache->page_mask = (size_t)sysconf(_SC_PAGESIZE) - 1;
     cache->counted_only = settings->environment.check || tsan_present();
     cache->process = fork_id();

@@ -37,13 +37,13 @@ bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, 
     return true;
 }
 
-bool reclaim_park(struct pincache *cache, struct record *record)
+bool reclaim_park(struct pincache *cache, struct record *record, uint64_t life)
 {
     if (likely(!record_leases(record_state(record))))
         return false;
     /* Once it is parked it may have a new keeper, so this is read first. */
     const struct amount charge = record_charge(record);
-    const bool merged = record_state(record) & RECORD_MERGED, parked = record_park(record);
+    const bool merged = record_state(record) & RECORD_MERGED, parked = record_park(record, life);
 
     if (parked)
         quota_hold(&cache->quota, charge, merged);
@@ -112,7 +112,7 @@ static bool sort(struct pincache *cache)
          * The count is read after the scan. A thread that retains a lease raises the count and may then clear its
          * hazard pointer, so the other order could miss both.
          */
-        if (!reclaim_park(cache, record))
+        if (!reclaim_park(cache, record, 0))
             queue_push(hazard_set_has(&cache->reclaim_scan, record) ? &reclaim->waiting : &reclaim->ready,
                        &record->reclaim);
     }

@@ -79,8 +79,8 @@ static inline void reclaim_unlock(struct reclaim *reclaim)
     pthread_mutex_unlock(&reclaim->lock);
 }
 
-/* Park @record if it has counted leases. Returns whether this call did. Under the lock. */
-bool reclaim_park(struct pincache *cache, struct record *record);
+/* record_park(), with the record then counted as held. Under the lock. */
+bool reclaim_park(struct pincache *cache, struct record *record, uint64_t life);
 
 /* Whether any dead record may be in the inbox or in a queue. */
 static inline bool reclaim_has_work(const struct reclaim *reclaim)

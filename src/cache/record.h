@@ -280,10 +280,14 @@ static inline uint64_t record_release_parked(struct record *record)
     }
 }
 
-/* Park the record if it has counted leases and is not parked yet. Returns whether this call did. */
-static inline bool record_park(struct record *record)
+/*
+ * Park the record if it has counted leases, is not parked yet, and is @life: RECORD_LIVE, or 0 for its keeper. Anybody
+ * else who parked a dead record would give it a second keeper. Returns whether this call parked it.
+ */
+static inline bool record_park(struct record *record, uint64_t life)
 {
-    for (uint64_t state = record_state(record); record_leases(state) && !(state & RECORD_PARKED);)
+    for (uint64_t state = record_state(record);
+         record_leases(state) && (state & (RECORD_LIVE | RECORD_PARKED)) == life;)
         if (record_change(record, &state, state | RECORD_PARKED))
             return true;
     return false;

@@ -91,13 +91,13 @@ void warn_too_long(struct messages *messages, uint64_t bytes)
                   log_size(bytes).text, backend->name, log_size(backend->max_region_bytes).text);
 }
 
-void warn_backend_full(struct messages *messages, uint64_t bytes, int error)
+void warn_backend_full(struct messages *messages, uint64_t bytes, int error, bool memlock)
 {
     const struct settings *const settings = messages->settings;
 
     if (!is_news(messages, BACKEND_FULL))
         return;
-    if (error == -ENOMEM && memlock_of(settings) != RLIM_INFINITY)
+    if (memlock && memlock_of(settings) != RLIM_INFINITY)
         log_about(messages->name,
                   "cannot pin %s: %s is out of lockable memory, and nothing is idle; RLIMIT_MEMLOCK is %s; raise it "
                   "with ulimit -l, or hold fewer leases",

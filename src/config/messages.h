@@ -35,7 +35,7 @@ void warn_monitor_off(const struct messages *messages, const struct monitor_fail
 void warn_over_limit(struct messages *messages, uint64_t bytes, bool device);
 void warn_too_long(struct messages *messages, uint64_t bytes);
 
-void warn_backend_full(struct messages *messages, uint64_t bytes, int error);
+void warn_backend_full(struct messages *messages, uint64_t bytes, int error, bool memlock);
 void warn_unpin_failed(struct messages *messages, const struct pincache_region *region, int error);
 void warn_no_memory(struct messages *messages);
 

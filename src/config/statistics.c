@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-struct pincache_stats statistics_of(const struct counts *counts)
+struct pincache_stats statistics_of(const struct counts *counts, const struct moment *opened)
 {
     struct pincache_stats stats = {
         .struct_size = sizeof(stats),
@@ -18,7 +18,7 @@ struct pincache_stats statistics_of(const struct counts *counts)
         .unpin_failures = count_of(&counts->unpin_failures),
         .expirations = count_of(&counts->expirations),
         .refusals = count_of(&counts->refusals),
-        .pin_nanoseconds = count_of(&counts->pin_nanoseconds),
+        .pin_nanoseconds = (uint64_t)ticks_to_time(opened, count_of(&counts->pin_ticks)),
         .total_pinned_bytes = count_of(&counts->total_pinned_bytes),
         .peak_pinned_bytes = count_of(&counts->peak_pinned_bytes),
     };

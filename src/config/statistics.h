@@ -4,13 +4,14 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/compiler.h"
 #include "config/settings.h"
 
 /* As in struct pincache_stats. Hits are counted beside the hazard pointers, where each thread has a line of its own. */
 struct counts {
     _Alignas(CACHE_LINE) _Atomic uint64_t misses;
-    _Atomic uint64_t pins, pin_nanoseconds, total_pinned_bytes, peak_pinned_bytes, unpins, invalidations, evictions;
+    _Atomic uint64_t pins, pin_ticks, total_pinned_bytes, peak_pinned_bytes, unpins, invalidations, evictions;
     _Atomic uint64_t merges, expirations, refusals, pin_failures, unpin_failures;
     _Atomic uint64_t uncached[PINCACHE_UNCACHED_REASONS];
 };
@@ -39,7 +40,7 @@ static inline void count_pin(struct counts *counts, uint64_t bytes, uint64_t pin
 }
 
 /* Statistics with the members that come from @counts, and zeros for the rest. */
-struct pincache_stats statistics_of(const struct counts *counts);
+struct pincache_stats statistics_of(const struct counts *counts, const struct moment *opened);
 
 struct statistics_line {
     char text[896];

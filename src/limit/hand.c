@@ -54,7 +54,7 @@ static bool visit(struct hunt *hunt, struct record *record)
     }
     if (hazard_set_has(hunt->hazards, record))
         return true;
-    if (record_leases(state) && reclaim_park(hunt->cache, record)) {
+    if (record_leases(state) && reclaim_park(hunt->cache, record, RECORD_LIVE)) {
         hunt->any_parked = true;
         drop(&hunt->cache->hand, record);
         return false;

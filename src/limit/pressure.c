@@ -269,14 +269,14 @@ static enum outlook free_quota(struct pressure *pressure)
 {
     struct amount lacks = quota_lacks(&pressure->cache->quota, pressure->need, true);
 
+    if (pressure->losses >= LOSSES)
+        join_queue(pressure);
     /* If all that is in the way is another request's reservation, evicting would only rob the cache. */
     if (!lacks.bytes && !lacks.regions) {
         if (!quota_has_room(pressure, is_my_turn(pressure)))
             join_queue(pressure);
         return OUTLOOK_WAITING;
     }
-    if (pressure->losses >= LOSSES)
-        join_queue(pressure);
     lacks.memory = lacks.bytes ? lacks.memory : MEMORY_ANY;
     return free_up(pressure, pressure->cache, lacks);
 }
