@@ -14,8 +14,8 @@
  * BROKEN OLD_MARKS_COUNT: it walks again for a record that its last walk met too, and so may never stop
  * BROKEN OWN_KILLS_ONLY: it heeds the mark only on records that it killed itself
  * BROKEN MARK_READ_FIRST: it reads the mark before it kills
- * BROKEN NO_RECHECK: a merge marks its donor, but does not see that it is live
- * BROKEN ABSORB_FIRST: a merge marks its donor before it publishes
+ * BROKEN NO_RECHECK: a merge marks its source, but does not see that it is live
+ * BROKEN ABSORB_FIRST: a merge marks its source before it publishes
  */
 #define RECORDS 3
 #define BIT(record) (1 << (record))
@@ -59,19 +59,19 @@ active proctype miss()
 
 active [RECORDS - 1] proctype merge()
 {
-    byte me = _pid - RECORDS, donor;
+    byte me = _pid - RECORDS, source;
     bool vouched;
 
 end:
     if
-    :: state[0] == live -> donor = 0
-    :: state[1] == live -> donor = 1
-    :: state[2] == live -> donor = 2
+    :: state[0] == live -> source = 0
+    :: state[1] == live -> source = 1
+    :: state[2] == live -> source = 2
     fi;
 #ifndef ABSORB_FIRST
     publish(me);
 #endif
-    atomic { absorbed[donor] = true; vouched = state[donor] == live }
+    atomic { absorbed[source] = true; vouched = state[source] == live }
 #ifdef ABSORB_FIRST
     publish(me);
 #endif

@@ -22,7 +22,7 @@ static char *memory; /* page 0 is always cached, 2 is the main thread's, and fro
 static FILE *nowhere;
 static sem_t frozen, thawed;
 static counter wanted; /* 1 when the main thread is ready for the next freeze */
-static counter finished;
+static counter finished, calls_made;
 static counter async_started, async_completed;
 
 static _Thread_local volatile sig_atomic_t inside, points_to_go;
@@ -276,6 +276,7 @@ static void *suffer(void *argument)
             /* Often enough that about half of the freezes are of each sort. */
             points_to_go = random_below(&victim->random, 64) ? 0 : 1 + (int)random_below(&victim->random, 16);
             victim->call();
+            bump(&calls_made);
         }
     }
     CHECK(timer_delete(timer) == 0);
@@ -311,6 +312,20 @@ static void go_on_beside_the_victim(bool watched)
     must_not_lock = false;
 }
 
+/* A lease keeps the victim from evicting page 2, unless an eviction had scanned the leases just before it was taken. */
+static struct pincache_lease *lease_own_page(void)
+{
+    for (;;) {
+        struct pincache_lease *const lease = lease_on(recorder, page(2), PAGE, 0);
+        const uint64_t calls = get(&calls_made);
+
+        WAIT_UNTIL(get(&calls_made) > calls);
+        if (is_cached(recorder, page(2), PAGE, 0))
+            return lease;
+        pincache_release(lease);
+    }
+}
+
 static void observe(void (*call)(void), bool watched)
 {
     struct victim victim = {call, random_stream(0)};
@@ -318,8 +333,7 @@ static void observe(void (*call)(void), bool watched)
     set(&finished, 0);
     const pthread_t thread = spawn(suffer, &victim);
     for (size_t i = 0; i < FREEZES; i++) {
-        /* Leased, so that the victim cannot evict it. */
-        struct pincache_lease *const own = lease_on(recorder, page(2), PAGE, 0);
+        struct pincache_lease *const own = lease_own_page();
 
         set(&wanted, 1);
         wait_for(&frozen);

@@ -59,7 +59,8 @@ void step_sibling(void)
     struct pincache *cache;
     const int error = open_without_oracle(&config, &cache);
 
-    CHECK(!error || error == -ENOMEM);
+    /* The second is a thread whose stack could not be mapped. */
+    CHECK(!error || error == -ENOMEM || error == -EAGAIN);
     if (error)
         return;
     /* It pins nothing, and borrows the buffers' addresses only so that pincache_invalidate_all() meets its regions. */

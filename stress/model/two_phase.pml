@@ -1,5 +1,5 @@
 /*
- * The gate of src/rcu/two_phase.c, through which guests read.
+ * The two-phase counter of src/rcu/two_phase.c, on which SRCU readers rest.
  *
  * Two readers use whichever of two objects is published. A writer publishes the other one, waits, and frees the old.
  * A second waiter may flip the phase at any time. No reader may hold a freed object.
