@@ -88,6 +88,7 @@ enum pincache_uncached_reason {
     PINCACHE_UNCACHED_BUDGET,      /* so many mappings are watched that more could use up vm.max_map_count */
     PINCACHE_UNCACHED_BUSY,        /* other threads kept unmapping, so that a hit could not be confirmed */
     PINCACHE_UNCACHED_TOO_LONG,    /* as whole pages, it is longer than the backend's longest region */
+    PINCACHE_UNCACHED_HEAP_END,    /* its first use, while it lies in the last page of the brk heap */
     PINCACHE_UNCACHED_REASONS = 16 /* no reason will ever be this high */
 };
 

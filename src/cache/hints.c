@@ -8,7 +8,7 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-enum { FIRST_BUCKETS = 256, MAX_KEYS = 4 };
+enum { FIRST_BUCKETS = 256, MAX_KEYS = 4, WORTH_TRIMMING = 256 << 10 };
 
 static size_t bytes_of(struct hint_table table)
 {
@@ -137,23 +137,47 @@ static bool crowded(const struct hints *hints, struct hint_table table, size_t r
            bytes_of(table) / sizeof(struct hint_bucket) * HINT_WAYS;
 }
 
+/* One thread at a time changes the table's size. Another that finds the flag set goes on with the table as it is. */
+static bool begin_resize(struct hints *hints)
+{
+    /* Pairs with end_resize(). */
+    return !atomic_exchange_explicit(&hints->resizing, true, memory_order_acquire);
+}
+
+static void end_resize(struct hints *hints)
+{
+    atomic_store_explicit(&hints->resizing, false, memory_order_release);
+}
+
+/* Use the first @bytes of the newest mapping, and give the rest of its memory back. */
+static void resize_in_place(struct hints *hints, size_t bytes, const struct tree *tree)
+{
+    const struct hint_table old = hints_table(hints), table = {old.buckets, bytes - sizeof(*old.buckets)};
+
+    madvise(old.buckets, bytes_of(old), MADV_DONTNEED);
+    /* Pairs with hints_table(). */
+    atomic_store_explicit(&hints->mask, table.mask, memory_order_release);
+    fill(table, tree);
+}
+
 static NOINLINE void grow(struct hints *hints, const struct tree *tree, size_t regions)
 {
-    /* One thread grows the table. Another that finds the flag set goes on with the old one. Pairs with the store below.
-     */
-    if (atomic_exchange_explicit(&hints->growing, true, memory_order_acquire))
+    if (!begin_resize(hints))
         return;
 
     const struct hint_table old = hints_table(hints);
-    const struct hint_table table =
-        crowded(hints, old, regions) ? map_table(2 * bytes_of(old)) : (struct hint_table){0};
-    if (table.buckets) {
-        fill(table, tree);
-        publish_table(hints, table);
-        /* A late reader of the old table finds zeros, which are no hints. */
-        madvise(old.buckets, bytes_of(old), MADV_DONTNEED);
+    struct hint_table table;
+    if (crowded(hints, old, regions)) {
+        if (old.mask < hints->mapped[hints->tables - 1].mask) {
+            resize_in_place(hints, 2 * bytes_of(old), tree);
+        } else if ((table = map_table(2 * bytes_of(old))).buckets) {
+            fill(table, tree);
+            publish_table(hints, table);
+            /* A late reader of the old table finds zeros, which are no hints. */
+            madvise(old.buckets, bytes_of(old), MADV_DONTNEED);
+        }
     }
-    atomic_store_explicit(&hints->growing, false, memory_order_release);
+    end_resize(hints);
 }
 
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions)
@@ -167,12 +191,18 @@ void hints_add(struct hints *hints, struct record *record, const struct tree *tr
         grow(hints, tree, regions);
 }
 
-void hints_trim(struct hints *hints, size_t regions)
+void hints_trim(struct hints *hints, const struct tree *tree, size_t regions)
 {
-    const struct hint_table table = hints_table(hints);
+    if (!begin_resize(hints))
+        return;
 
-    if (bytes_of(table) >= HUGE_PAGE / 4 && bytes_of(table) / HINT_PAGE > 2 * regions)
-        madvise(table.buckets, bytes_of(table), MADV_DONTNEED);
+    const struct hint_table old = hints_table(hints);
+    struct hint_table table = old;
+    while (bytes_of(table) > FIRST_BUCKETS * sizeof(struct hint_bucket) && !crowded(hints, table, 8 * regions))
+        table.mask = bytes_of(table) / 2 - sizeof(struct hint_bucket);
+    if (bytes_of(old) - bytes_of(table) >= WORTH_TRIMMING)
+        resize_in_place(hints, bytes_of(table), tree);
+    end_resize(hints);
 }
 
 void hints_remove(struct hints *hints, const struct record *record)

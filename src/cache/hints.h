@@ -28,7 +28,7 @@ struct hint_bucket {
     _Atomic uint64_t marks; /* byte i is some hash bits of the key of way i */
 };
 
-/* Tables only grow, and the mask changes last, so whatever pair a reader gets stays within a table. */
+/* A new mapping is larger than the last, and the mask changes after it, so any pair that a reader gets is in bounds. */
 struct hint_table {
     struct hint_bucket *buckets;
     size_t mask; /* of the byte offsets of its buckets */
@@ -40,7 +40,7 @@ struct hints {
     struct hint_table mapped[64]; /* every table so far */
     unsigned tables;
     _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a size class of their own, which need more room */
-    _Atomic bool growing;
+    _Atomic bool resizing;
 };
 
 /* The size class of the largest piece that is no longer than the region. */
@@ -137,8 +137,8 @@ void hints_destroy(struct hints *hints);
 /* Hint a pending record, and grow the table from @tree if @regions crowd it. */
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions);
 
-/* Give the table's memory back if it is far too large for @regions. Searches of the tree will put their hints back. */
-void hints_trim(struct hints *hints, size_t regions);
+/* Shrink the table, and fill it anew from @tree, if it is far too large for @regions. */
+void hints_trim(struct hints *hints, const struct tree *tree, size_t regions);
 
 /* Undo hints_add() for a dead record. Hints from hints_repair() stay until they are pushed out. */
 void hints_remove(struct hints *hints, const struct record *record);

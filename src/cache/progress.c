@@ -84,7 +84,7 @@ int pincache_flush(struct pincache *cache)
         return error;
     const uint64_t failures = count_of(&cache->counts.unpin_failures);
     evict(cache, SIZE_MAX);
-    hints_trim(&cache->hints, count_of(&cache->quota.charged.regions));
+    hints_trim(&cache->hints, &cache->tree, count_of(&cache->quota.charged.regions));
     deferred_trim(&cache->deferred);
     return count_of(&cache->counts.unpin_failures) == failures && !count_of(&cache->reclaim.stuck) ? 0 : -EIO;
 }

@@ -69,6 +69,7 @@ void reclaim_stop(struct reclaim *reclaim)
 const struct hazard_set *reclaim_lock(struct pincache *cache)
 {
     pthread_mutex_lock(&cache->reclaim.lock);
+    hand_admit_newcomers(&cache->hand);
     hazard_scan(&cache->hazards, &cache->reclaim_scan);
     return &cache->reclaim_scan;
 }

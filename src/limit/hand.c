@@ -75,7 +75,6 @@ bool hand_evict(struct pincache *cache, const struct hazard_set *hazards, struct
     struct hunt hunt = {.cache = cache, .hazards = hazards, .wanted = wanted, .any_spared = true};
     struct queue *const queue = &cache->hand.queue;
 
-    queue_append(queue, inbox_take(&cache->hand.newcomers));
     for (unsigned laps = wanted.bytes == SIZE_MAX ? 1 : LAPS; laps && hunt.any_spared; laps--) {
         hunt.spare = laps > 1;
         hunt.any_spared = false;

@@ -28,6 +28,13 @@ static inline void hand_add(struct hand *hand, struct record *record)
         inbox_push(&hand->newcomers, &record->hand);
 }
 
+/* Under the reclaim lock, and before the scan: a region that is newer than the scan would pass for idle. */
+static inline void hand_admit_newcomers(struct hand *hand)
+{
+    if (!inbox_is_empty(&hand->newcomers))
+        queue_append(&hand->queue, inbox_take(&hand->newcomers));
+}
+
 /*
  * Kill idle regions of the memory that is @wanted until they come to that much, or all if they do not. Returns whether
  * it killed or parked any. Under the reclaim lock, whose scan is @hazards. A pass of reclaim must follow.

@@ -20,9 +20,9 @@ enum {
     /* Evicting a batch shares one barrier. It is at most this many regions, and this part of the cache. */
     BATCH_REGIONS = 64,
     BATCH_PART = 8,
-    /* A request joins the queue when it has lost the quota's room this often, or the backend has refused it this often.
+    /* A request joins the queue after this many failed charges and unpins, or this many refusals by the backend.
      */
-    LOSSES = 3,
+    LOSSES = 4,
     REFUSALS = 8,
     /* Others may always be unpinning something, and time in pin does not count, so refusals must end by their number.
      */
@@ -173,6 +173,7 @@ bool pressure_charge(struct pressure *pressure)
     read_unpins(pressure);
     if (unlikely(!quota_charge(&pressure->cache->quota, pressure->need, is_my_turn(pressure)))) {
         set_shortage(pressure, SHORT_OF_QUOTA);
+        pressure->losses++;
         return false;
     }
     if (unlikely(pressure->struggling))

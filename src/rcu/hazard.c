@@ -17,6 +17,7 @@ _Static_assert(2 * BLOCK_HAZARDS * HAZARD_BLOCKS < ARRAY_SIZE(((struct hazard_se
 THREAD_LOCAL size_t hazard_offset;
 
 static _Atomic uint64_t numbers[WORDS] = {1};
+static _Atomic unsigned numbers_ever; /* one more than the greatest so far */
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
@@ -55,6 +56,11 @@ bool hazard_join(struct hazard_domain *domain)
 
         if (number < 0)
             return false;
+        /* Like the bit below, this comes before the first hazard_set(). */
+        for (unsigned end = 0; end <= (unsigned)number &&
+                               !atomic_compare_exchange_weak_explicit(&numbers_ever, &end, (unsigned)number + 1,
+                                                                      memory_order_seq_cst, memory_order_seq_cst);)
+            continue;
         hazard_offset = (size_t)number * sizeof(struct hazard_block);
     }
 
@@ -72,7 +78,9 @@ bool hazard_join(struct hazard_domain *domain)
 /* The number of the first block in service after block @number, or 0. */
 static unsigned next_in_service(const struct hazard_domain *domain, unsigned number)
 {
-    for (number++; number < HAZARD_BLOCKS; number = (number | 63) + 1) {
+    const unsigned end = atomic_load_explicit(&numbers_ever, memory_order_relaxed);
+
+    for (number++; number < end; number = (number | 63) + 1) {
         /* Pairs with retire(): a block that is passed over was seen to be clear. */
         const uint64_t rest =
             atomic_load_explicit(&domain->in_service[number / 64], memory_order_acquire) >> number % 64;
