@@ -12,8 +12,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include <pincache/fabric.h>
-
+#include "fabric/open.h"
 #include "gpu/cuda.h"
 #include "proxy.h"
 #include "table.h"
@@ -65,6 +64,14 @@ static struct pincache *cache_of(const struct hooked_domain *hook, unsigned set)
     return atomic_load_explicit(&hook->caches[set], memory_order_acquire);
 }
 
+/* A hit needs the descriptor as well as the key, so it is given the real struct fid_mr, without a look at the region.
+ */
+static uint64_t mr_as_key(void *context, const struct pincache_region *region)
+{
+    (void)context;
+    return (uintptr_t)pincache_fabric_mr(region);
+}
+
 /* NULL if it cannot be opened, and then the domain tries no more. */
 static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned set)
 {
@@ -82,7 +89,7 @@ static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned
     pthread_mutex_lock(&domains_lock);
     struct pincache *cache = cache_of(hook, set);
     if (!cache && !hook->cannot_open) {
-        const int error = pincache_fabric_open(hook->domain, &config, &cache);
+        const int error = fabric_open(hook->domain, &config, mr_as_key, &cache);
 
         if (error)
             warn_once(&said, "cannot open the cache %s, so nothing is cached there: %s", name, strerror(-error));
@@ -103,9 +110,10 @@ static ALWAYS_INLINE struct pincache *choose_cache(struct hooked_domain *hook, u
     return likely(cache) ? cache : open_cache(hook, right_set(access));
 }
 
-static ALWAYS_INLINE bool deliver(struct pincache_lease *lease, void *context, struct fid_mr **mr)
+static ALWAYS_INLINE bool deliver(const struct fid_mr *real, struct pincache_lease *lease, void *context,
+                                  struct fid_mr **mr)
 {
-    struct fid_mr *const proxy = proxy_open(lease, context);
+    struct fid_mr *const proxy = proxy_open(real, lease, context);
 
     if (likely(proxy))
         *mr = proxy;
@@ -116,10 +124,10 @@ static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *add
                                      void *context, struct fid_mr **mr)
 {
     struct pincache *const cache = choose_cache(hook, access);
-    struct pincache_lease *lease;
+    struct pincache_keyed keyed;
 
-    return cache && pincache_acquire(cache, addr, length, local_rights(access), &lease) == 0 &&
-           deliver(lease, context, mr);
+    return cache && pincache_acquire_keyed(cache, addr, length, local_rights(access), &keyed) == 0 &&
+           deliver((const struct fid_mr *)(uintptr_t)keyed.key, keyed.lease, context, mr);
 }
 
 /* libfabric names no allocation, so the driver is asked. One region holds the whole allocation, and no other. */
@@ -139,7 +147,7 @@ static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr
     return cache &&
            pincache_acquire_tagged(cache, allocation.base, allocation.length, flags, allocation.id, &kind, &lease) ==
                0 &&
-           deliver(lease, attr->context, mr);
+           deliver(pincache_fabric_mr(pincache_lease_region(lease)), lease, attr->context, mr);
 }
 
 static bool serve_attr(struct hooked_domain *hook, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)

@@ -31,8 +31,8 @@ extern THREAD_LOCAL struct spares proxy_spares;
 /* A proxy from the heap, or NULL. */
 struct proxy *proxy_allocate(void);
 
-/* A proxy for the memory region of @lease, whose fi_close() releases it. NULL, with the lease released, on failure. */
-static inline struct fid_mr *proxy_open(struct pincache_lease *lease, void *context)
+/* A proxy for @real, whose fi_close() releases @lease. NULL, with the lease released, on failure. */
+static inline struct fid_mr *proxy_open(const struct fid_mr *real, struct pincache_lease *lease, void *context)
 {
     struct proxy *proxy = proxy_spares.first;
 
@@ -43,8 +43,6 @@ static inline struct fid_mr *proxy_open(struct pincache_lease *lease, void *cont
         pincache_release(lease);
         return NULL;
     }
-    const struct fid_mr *const real = pincache_lease_region(lease)->handle;
-
     proxy->lease = lease;
     proxy->mr.fid.context = context;
     proxy->mr.mem_desc = real->mem_desc;

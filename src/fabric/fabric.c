@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/backend.h"
+#include "fabric/open.h"
 
 /*
  * libfabric's OFI_MR_NOCACHE, in the bits that fabric.h leaves to providers. It keeps a registration out of the
@@ -74,7 +75,8 @@ static uint64_t fabric_key(void *context, const struct pincache_region *region)
     return fi_mr_key(pincache_fabric_mr(region));
 }
 
-int pincache_fabric_open(struct fid_domain *domain, const struct pincache_config *config, struct pincache **cache)
+int fabric_open(struct fid_domain *domain, const struct pincache_config *config,
+                uint64_t (*key)(void *context, const struct pincache_region *region), struct pincache **cache)
 {
     /* No limit comes from RLIMIT_MEMLOCK, as some providers lock nothing. The others say when they are full. */
     struct pincache_backend backend = {
@@ -83,7 +85,7 @@ int pincache_fabric_open(struct fid_domain *domain, const struct pincache_config
         .context = domain,
         .pin = fabric_pin,
         .unpin = fabric_unpin,
-        .key = fabric_key,
+        .key = key,
         .flags = PINCACHE_BACKEND_MEMLOCK,
     };
     struct pincache_config ours;
@@ -97,6 +99,11 @@ int pincache_fabric_open(struct fid_domain *domain, const struct pincache_config
     if (ours.reclaim == PINCACHE_RECLAIM_MANUAL)
         backend.flags |= PINCACHE_BACKEND_OWN_THREADS;
     return pincache_open(&ours, cache);
+}
+
+int pincache_fabric_open(struct fid_domain *domain, const struct pincache_config *config, struct pincache **cache)
+{
+    return fabric_open(domain, config, fabric_key, cache);
 }
 
 struct fid_mr *pincache_fabric_mr(const struct pincache_region *region)
