@@ -61,7 +61,7 @@ __attribute__((constructor(101))) static void note_process(void)
     dl_iterate_phdr(add_tls, NULL);
 }
 
-static void *begin(void *argument)
+static void *begin_thread(void *argument)
 {
     struct thread *const self = argument;
 
@@ -89,7 +89,7 @@ static int create(pthread_t *thread, struct thread *self)
     pthread_attr_setstack(&attributes, stack, (size_t)((char *)self - stack) / GUARD_SIZE * GUARD_SIZE);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = pthread_create(thread, &attributes, begin, self);
+    const int error = pthread_create(thread, &attributes, begin_thread, self);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
     return error;
@@ -195,11 +195,11 @@ int os_raise_descriptor(int fd)
         const int raised = fcntl(fd, F_DUPFD_CLOEXEC, lowest);
 
         if (raised >= 0 && raised < ceiling) {
-            close(fd);
+            syscall(SYS_close, (long)fd);
             return raised;
         }
         if (raised >= 0)
-            close(raised);
+            syscall(SYS_close, (long)raised);
     }
     return fd;
 }

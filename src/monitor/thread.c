@@ -63,7 +63,7 @@ static struct range serve_event(struct monitor_state *state, int uffd)
     return lost;
 }
 
-static void *run(void *argument)
+static void *monitor_run(void *argument)
 {
     struct monitor_thread *const thread = argument;
     const int error = os_unshare_descriptors(thread->uffd);
@@ -85,7 +85,7 @@ static void *run(void *argument)
 
 static int spawn(struct monitor_thread *thread)
 {
-    int error = os_spawn(&thread->handle, "pincache-watch", run, thread);
+    int error = os_spawn(&thread->handle, "pincache-watch", monitor_run, thread);
 
     if (error)
         return error;

@@ -8,7 +8,7 @@ host() {
         try TEST_RESTRICT=no-procmap-query "$tests/test_$name"
         try TEST_RESTRICT=ordinary-user "$tests/test_$name"
     done
-    try TEST_RESTRICT=no-procmap-query TEST_SHRINK=4 "$tests/test_growth"
+    try TEST_RESTRICT=no-procmap-query TEST_SHRINK=4 "$tests/test_heaps"
     try TEST_RESTRICT=no-procmap-query TEST_ONLY='*mlockall' "$tests/test_footprint"
     # ThreadSanitizer keeps the hooks out of force.
     [[ $build == */thread ]] || try LD_PRELOAD="$build/libpincache-hooks.so" TEST_HOOKS=1 TEST_SHRINK=10 "$tests/test_footprint"
@@ -21,5 +21,5 @@ guest() {
         try "$tests/test_$name"
     done
     try TEST_SHRINK=10 TEST_ONLY='*_last_close*' "$tests/test_footprint"
-    try TEST_SHRINK=10 TEST_ONLY='*_one_mapping' "$tests/test_growth"
+    try TEST_SHRINK=10 TEST_ONLY='*_one_mapping' "$tests/test_heaps"
 }

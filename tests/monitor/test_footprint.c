@@ -123,7 +123,25 @@ TEST(test_files_that_take_our_descriptors_numbers_are_left_alone)
     in_child(close_everything, &(bool){true});
 }
 
-TEST(test_the_monitors_thread_keeps_none_of_the_programs_files_open)
+static void check_descriptors_of(pid_t thread, bool ours)
+{
+    char path[64];
+    size_t count = 0;
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/comm", thread);
+    if (!ours || !count_lines(path, "pincache-watch", ""))
+        return;
+    snprintf(path, sizeof(path), "/proc/self/task/%d/fd", thread);
+    DIR *const directory = opendir(path);
+    CHECK(directory);
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        count += entry->d_name[0] != '.';
+    closedir(directory);
+    /* A sanitizer's build keeps the three standard streams too. */
+    CHECK(count == 1 || (SANITIZED && count <= 4));
+}
+
+TEST(test_the_monitors_thread_has_only_the_userfaultfd)
 {
     int low[2], high[2];
     char byte;
@@ -131,6 +149,7 @@ TEST(test_the_monitors_thread_keeps_none_of_the_programs_files_open)
     assert_int_equal(pipe2(low, O_NONBLOCK) | pipe2(high, O_NONBLOCK), 0);
     assert_true(dup2(high[1], 1023) == 1023 && close(high[1]) == 0);
     struct recorder *const recorder = open_watching();
+    assert_true(each_thread(check_descriptors_of) > 0);
     assert_int_equal(close(low[1]) | close(1023), 0);
     assert_int_equal(read(low[0], &byte, 1), 0);
     assert_int_equal(read(high[0], &byte, 1), 0);
@@ -367,7 +386,7 @@ int main(void)
         ENTRY(test_the_low_descriptors_are_the_programs),
         ENTRY(test_a_program_that_closes_our_descriptors_gets_no_hang_and_no_stale_key),
         ENTRY(test_files_that_take_our_descriptors_numbers_are_left_alone),
-        ENTRY(test_the_monitors_thread_keeps_none_of_the_programs_files_open),
+        ENTRY(test_the_monitors_thread_has_only_the_userfaultfd),
         ENTRY(test_an_unmap_makes_the_caches_descriptor_readable),
         ENTRY(test_threads_do_not_inherit_a_pollers_policy_or_cpu),
         ENTRY(test_a_cache_locks_little_under_mlockall),

@@ -140,7 +140,10 @@ static size_t bytes_read(void)
 TEST(test_ten_thousand_mappings_are_not_scanned_for_each_use)
 {
     enum { MAPPINGS = 10000, USES = 2000, LONGEST_LINE = 128 };
+    /* The warning about uncached memory looks mappings up too, within a limit of its own. */
+    assert_int_equal(setenv("PINCACHE_LOG", "off", 1), 0);
     struct recorder *const recorder = open_watching();
+    assert_int_equal(unsetenv("PINCACHE_LOG"), 0);
     char *const memory = map_pages(MAPPINGS + 4), *const refused = memory + MAPPINGS * PAGE;
     const int uffd = host_uffd();
 

@@ -1,0 +1,1 @@
+$(B)/tests/test_ranges: $(call objects,src/monitor/ranges.c)
