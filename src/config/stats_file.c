@@ -81,6 +81,8 @@ static void *run(void *argument)
 {
     struct stats_file *const file = argument;
 
+    /* Where the kernel refuses, the thread holds one of the process's descriptors during each write. */
+    os_unshare_descriptors(-1);
     while (await_next_line(file))
         write_line(file, false);
     write_line(file, true);
