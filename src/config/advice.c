@@ -68,6 +68,9 @@ struct advice advice_for_reason(int reason)
     case PINCACHE_UNCACHED_TOO_LONG:
         return (struct advice){"in whole pages it is longer than the backend's longest region",
                                "Align the buffer to a page, or send it in pieces with pincache_acquire_prefix()."};
+    case PINCACHE_UNCACHED_HEAP_END:
+        return (struct advice){"it lay in the last page of the heap at its first use",
+                               "None is needed: the next use of each buffer is cached."};
     default:
         return (struct advice){"of something that this release does not know", "Use a later pincache-info."};
     }

@@ -189,7 +189,8 @@ void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, 
     const bool may_warn =
         reason != DIAGNOSIS_MISS && atomic_load_explicit(&diagnosis->unwarned, memory_order_relaxed) & 1U << reason;
 
-    if (!may_warn && !diagnosis->counts_misses)
+    /* HEAP_END is normal in a growing heap, and is counted only in the statistics. */
+    if ((!may_warn && !diagnosis->counts_misses) || reason == PINCACHE_UNCACHED_HEAP_END)
         return;
 
     struct hotspot use = {.reason = reason, .count = 1, .pin_nanoseconds = nanoseconds, .addr = addr, .length = length};

@@ -58,7 +58,7 @@ const char *snapshot_reason_name(int reason)
         [PINCACHE_UNCACHED_SHARED] = "shared",         [PINCACHE_UNCACHED_FILE] = "file",
         [PINCACHE_UNCACHED_UNREADABLE] = "unreadable", [PINCACHE_UNCACHED_REFUSED] = "refused",
         [PINCACHE_UNCACHED_BUDGET] = "budget",         [PINCACHE_UNCACHED_BUSY] = "busy",
-        [PINCACHE_UNCACHED_TOO_LONG] = "too_long",
+        [PINCACHE_UNCACHED_TOO_LONG] = "too_long",     [PINCACHE_UNCACHED_HEAP_END] = "heap_end",
     };
 
     return reason == REASON_MISS ? "miss" : (unsigned)reason < ARRAY_SIZE(names) ? names[reason] : NULL;
@@ -101,7 +101,7 @@ static void append_hotspots(struct json_text *line, const struct hotspots *table
 
         json_append(line, "%s{\"mapping\":", i ? "," : "");
         json_append_string(line, hotspot->name);
-        append_string(line, "reason", snapshot_reason_name(hotspot->reason));
+        append_string(line, "reason", snapshot_reason_name(hotspot->reason) ?: "unknown");
         append_number(line, "count", hotspot->count);
         append_number(line, "nanoseconds", hotspot->pin_nanoseconds);
         json_append(line, ",\"addr\":\"0x%" PRIx64 "\"", hotspot->addr);

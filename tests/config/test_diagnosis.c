@@ -1,5 +1,6 @@
 /* The warning about uncached memory, the statistics file, and the advice at the end of a process. */
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <sys/stat.h>
@@ -227,6 +228,35 @@ TEST(test_nothing_is_left_after_the_close)
     assert_int_equal(open_descriptors(), descriptors);
 }
 
+/* How many threads have descriptor @fd. */
+static size_t tables_with(int fd)
+{
+    char pattern[64];
+    glob_t found;
+
+    snprintf(pattern, sizeof(pattern), "/proc/self/task/*/fd/%d", fd);
+    glob(pattern, 0, NULL, &found);
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+TEST(test_the_writer_cannot_reach_the_programs_descriptors)
+{
+    enum { CLOSE_RANGE = 436 };
+
+    if (syscall(CLOSE_RANGE, ~0U, ~0U, 0) != 0)
+        lacks("close_range", errno);
+    begin_file();
+    struct recorder *const recorder = open_manual();
+    const int own = memfd_create("own", 0);
+
+    WAIT_UNTIL(tables_with(own) == status_of("Threads") - 1);
+    recorder_close(recorder);
+    assert_int_equal(tables_with(own), status_of("Threads"));
+    close(own);
+}
+
 /* Run @body in a child that then calls exit(), as a return from main() does. */
 static pid_t start_child(void (*body)(void))
 {
@@ -408,6 +438,7 @@ int main(void)
         ENTRY(test_the_path_takes_the_process_host_and_rank_and_outlasts_chdir),
         ENTRY(test_a_path_that_cannot_be_written_is_one_warning),
         ENTRY(test_nothing_is_left_after_the_close),
+        ENTRY(test_the_writer_cannot_reach_the_programs_descriptors),
         ENTRY(test_a_job_that_is_stuck_and_killed_leaves_its_lines),
         ENTRY(test_caches_that_are_never_closed_speak_once_at_exit),
         ENTRY(test_an_exit_with_open_caches_is_silent_by_default),
