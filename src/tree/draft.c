@@ -36,7 +36,7 @@ void draft_restart(struct draft *draft)
     struct node *const root = tree_root(draft->tree);
 
     draft->base = draft->root = root;
-    draft->version = root ? root->version + 1 : 1;
+    draft->version = tree_version(root);
     draft->size = tree_size(root);
     draft->used = draft->dropped = 0;
     draft->path_holds = false;
@@ -65,6 +65,7 @@ struct node *draft_new_node(struct draft *draft, unsigned height)
         node->height = height;
         node->count = 0;
         node->older = NULL;
+        node->gap_end = 0;
         clear_slots(node, 0, NODE_SLOTS);
     }
     return node;
@@ -79,6 +80,8 @@ struct node *draft_copy(struct draft *draft, struct node *node)
     copy->height = node->height;
     copy->count = node->count;
     copy->older = node->older;
+    copy->gap_base = node->gap_base;
+    copy->gap_end = node->gap_end;
     memcpy(copy->bound, node->bound, draft->tree->nodes.type.size - offsetof(struct node, bound));
     draft_drop(draft, node);
     return copy;

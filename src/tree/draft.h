@@ -42,6 +42,12 @@ static inline size_t tree_size(const struct node *root)
     return root ? root->size : 0;
 }
 
+/* A number that is never 0, and in a tree that is not measured, differs between any two snapshots. */
+static inline uint64_t tree_version(const struct node *root)
+{
+    return root ? root->version + 1 : 1;
+}
+
 enum { DRAFT_NODES = 256 };
 
 /* An edit copies a node and its sibling at each level, may drop one of the copies, and may add a level or a stage. */
@@ -107,6 +113,17 @@ int draft_delete(struct draft *draft, struct interval interval);
  * Returns how many values it stored in @swept, or -ENOMEM.
  */
 int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *swept[NODE_SLOTS]);
+
+/*
+ * Optional, just after inserting @interval into a tree that is not measured: the caller knows that it overlaps no
+ * other. Until the next such call or sweep, a search within it reads only the staging leaf. That is the usual
+ * invalidation: of the buffer that was registered last.
+ */
+static inline void draft_note_alone(struct draft *draft, struct interval interval)
+{
+    draft->root->gap_base = interval.base;
+    draft->root->gap_end = interval.bound + 1;
+}
 
 /* Publish the attempt, or return false if another writer came first. */
 bool draft_commit(struct draft *draft);

@@ -43,6 +43,7 @@ int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *s
     stage->count = NODE_SLOTS - done;
     move_slots(false, stage, 0, stage, done, stage->count);
     clear_slots(stage, stage->count, NODE_SLOTS);
+    stage->gap_end = 0;
     draft->size -= count;
     return (int)count;
 }

@@ -29,9 +29,10 @@ struct interval {
 struct node {
     struct slab_link link;
     struct slab_tail tail;
-    uint64_t version;   /* of the draft that made it */
-    size_t size;        /* in a root: how many intervals the tree has */
-    struct node *older; /* in a staging leaf: the root of the B+-tree of the other intervals, if any */
+    uint64_t version;            /* of the draft that made it */
+    size_t size;                 /* in a root: how many intervals the tree has */
+    struct node *older;          /* in a staging leaf: the root of the B+-tree of the other intervals, if any */
+    uintptr_t gap_base, gap_end; /* likewise: no older interval has a byte in [gap_base, gap_end), if that is any */
     unsigned count, height;
     _Alignas(CACHE_LINE) uintptr_t bound[NODE_SLOTS];
     struct slot {

@@ -57,13 +57,15 @@ static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
     unsigned depth = walk->depth, unvisited = 0;
 
     if (node) {
+        walk->root = NULL;
         if (node->older) {
             walk->stage = node;
             walk->staged = within_search(walk, reaching(node, min_bound, reach));
+            if (min_bound >= node->gap_base && walk->max_base < node->gap_end)
+                return take_staged(walk);
             node = node->older;
         }
         unvisited = enter(node, min_bound, reach);
-        walk->root = NULL;
     }
     for (;;) {
         while (!unvisited && depth > 0) {

@@ -13,6 +13,7 @@ static struct item {
 } items[ITEMS];
 
 static size_t population;
+static struct interval last_alone;
 
 static bool is_dead(const void *value)
 {
@@ -24,21 +25,28 @@ static bool in_order(struct interval a, struct interval b)
     return a.base != b.base ? a.base < b.base : a.bound != b.bound ? a.bound > b.bound : a.value < b.value;
 }
 
+static size_t count_overlapping(uintptr_t first, uintptr_t last)
+{
+    size_t count = 0;
+
+    for (const struct item *item = items; item < items + ITEMS; item++)
+        count += item->present && item->interval.base <= last && item->interval.bound >= first;
+    return count;
+}
+
 static void check_walk(const struct node *root, uintptr_t first, uintptr_t last)
 {
     struct interval before = {0};
-    size_t expected = 0, seen = 0;
+    size_t seen = 0;
     struct walk walk;
 
-    for (const struct item *item = items; item < items + ITEMS; item++)
-        expected += item->present && item->interval.base <= last && item->interval.bound >= first;
     for (walk_overlapping(&walk, root, first, last); walk_next(&walk); before = walk.at, seen++) {
         const struct item *const item = walk.at.value;
 
         CHECK(item->present && memcmp(&item->interval, &walk.at, sizeof(walk.at)) == 0);
         CHECK(walk.at.base <= last && walk.at.bound >= first && (!seen || in_order(before, walk.at)));
     }
-    CHECK(seen == expected);
+    CHECK(seen == count_overlapping(first, last));
 }
 
 static void insert(struct draft *draft, struct item *item, bool sweep)
@@ -54,6 +62,10 @@ static void insert(struct draft *draft, struct item *item, bool sweep)
         gone->present = false;
     }
     CHECK(draft_delete(draft, item->interval) == -ENOENT && draft_insert(draft, item->interval) == 0);
+    if (draft->root->count % 8 == 0 && !count_overlapping(item->interval.base, item->interval.bound)) {
+        draft_note_alone(draft, item->interval);
+        last_alone = item->interval;
+    }
     item->present = true;
     population++;
 }
@@ -95,6 +107,7 @@ static void run_drafts(uintptr_t spread, bool sequential)
 
         const uintptr_t first = items[(next + ITEMS - 1) % ITEMS].interval.base;
         check_walk(tree_root(&tree), first, first + random_below(&random, 8));
+        check_walk(tree_root(&tree), last_alone.base, last_alone.bound + round % 2);
         if (round % 8 == 0)
             check_walk(tree_root(&tree), 0, UINTPTR_MAX);
         draft_close(&draft);
