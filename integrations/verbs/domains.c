@@ -91,10 +91,10 @@ static struct pincache *open_cache(struct ibv_pd *pd, enum caller caller, unsign
         warning("%s registers memory with no cache, as %s; install pincache again", who, dlerror());
         return NULL;
     }
-    snprintf(name, sizeof(name), "%s %s %c%c%c%c%s", who, pd->context->device ? pd->context->device->name : "device",
+    snprintf(name, sizeof(name), "%s:%s:%c%c%c%c%s", who, pd->context->device ? pd->context->device->name : "device",
              access & IBV_ACCESS_LOCAL_WRITE ? 'l' : '-', access & IBV_ACCESS_REMOTE_READ ? 'r' : '-',
              access & IBV_ACCESS_REMOTE_WRITE ? 'w' : '-', access & IBV_ACCESS_REMOTE_ATOMIC ? 'a' : '-',
-             access & IBV_ACCESS_RELAXED_ORDERING ? " relaxed" : "");
+             access & IBV_ACCESS_RELAXED_ORDERING ? ":relaxed" : "");
     const struct pincache_config config = {
         .struct_size = sizeof(config),
         .monitor = caller == CALLER_PLAIN ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_WIDE,

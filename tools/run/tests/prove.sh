@@ -13,7 +13,7 @@ unset "${!PINCACHE_@}" LD_LIBRARY_PATH
 run=("$build/pincache-run" --stats)
 
 job() {
-    timeout -k 5 300 "$@" >out 2>err
+    timeout -k 5 150 "$@" >out 2>err
 }
 
 # total KEY [PATTERN]: the sum of a statistic over the caches whose line matches.
@@ -28,7 +28,7 @@ messages() {
 
 # served_by ucx|libfabric|verbs: that layer cached, with the hooks in force, and no other cached the same memory again.
 served_by() {
-    (($(total misses "backend=$1") > 0 && $(total misses) == $(total misses "backend=$1")))
+    (($(total misses " name=$1") > 0 && $(total misses) == $(total misses " name=$1")))
     lacks 'hooks=0|UCX +(WARN|ERROR)|not a setting' <(cat out err)
 }
 
@@ -37,7 +37,7 @@ served_by() {
 right_with_hits() {
     (($(messages sent) > 0 && $(messages corrupt) == 0))
     served_by "$1"
-    (($(total hits 'rank 0') * 3 >= $(messages sent) && $(total hits 'rank 1') * 3 >= $(messages sent)))
+    (($(total hits ' rank=0 ') * 3 >= $(messages sent) && $(total hits ' rank=1 ') * 3 >= $(messages sent)))
 }
 
 # stack MPI TRANSPORT
@@ -89,7 +89,7 @@ netpipe() {
 pair() {
     local port=$1
     shift
-    timeout -k 5 300 "$@" >server.out 2>server.err &
+    timeout -k 5 150 "$@" >server.out 2>server.err &
     until [[ $(ss -Hltn "sport = $port") ]]; do
         kill -0 $!
         sleep 0.1
@@ -106,15 +106,15 @@ ucx_perftest() {
     (($(total hits) >= 20))
 }
 
-# libfabric's userfaultfd monitor would lock ours out of the buffer.
+# It registers one buffer once, so there is nothing to hit. libfabric's userfaultfd monitor would lock ours out of it.
 fi_pingpong() {
     FI_MR_CACHE_MONITOR=userfaultfd pair 47592 "${run[@]}" fi_pingpong -p "$FI_PROVIDER" -e rdm -S 1048576 -I 5 -c
     has '^1m +5 ' out
     served_by libfabric
-    (($(total hits) >= 5 && $(total uncached) == 0))
+    (($(total uncached) == 0))
 }
 
-# It registers one buffer once, so there is nothing to hit. Its remote key is cached only on request.
+# This too registers once. Its remote key is cached only on request.
 perftest() {
     local options=(-d rxe0 -x 1 -s 65536 -n 20 -F)
     pair 18515 "${run[@]}" ib_write_bw "${options[@]}"

@@ -8,6 +8,7 @@ export UCX_UD_VERBS_ETH_DGID_CHECK=n
 export FI_PROVIDER='verbs;ofi_rxm' FI_UNIVERSE_SIZE=4
 # Under emulation it takes seconds to fill long queues, and to look for hardware that is not there.
 export FI_OFI_RXM_RX_SIZE=64 FI_OFI_RXM_TX_SIZE=64 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32
+export FI_OFI_RXM_BUFFER_SIZE=1024
 export UCX_RC_VERBS_RX_QUEUE_LEN=256 UCX_UD_VERBS_RX_QUEUE_LEN=256 UCX_MODULES=ib
 export HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linuxio,-x86
 # The two ranks share a machine, and must use the device all the same.
