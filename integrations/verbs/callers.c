@@ -66,11 +66,17 @@ static bool always_passes(const struct object *object)
 {
     static const char *const patterns[] = {
         /* libfabric and Open MPI's transports: what reaches us has been through their cache, or through ours. */
-        "libfabric[-.]*", "lib*-fi.so*", "mca_btl_*", "libopen-pal*",
+        "libfabric[-.]*",
+        "lib*-fi.so*",
+        "mca_btl_*",
+        "libopen-pal*",
         /* This library itself, when the real call jumps back into it, and the verbs backend. */
         "libpincache-*",
         /* libibverbs and its providers, which read the private fields of a region. */
-        "libibverbs[-.]*", "lib*-rdmav*", "libmlx[45][-.]*", "libefa[-.]*",
+        "libibverbs[-.]*",
+        "lib*-rdmav*",
+        "libmlx[45][-.]*",
+        "libefa[-.]*",
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++)

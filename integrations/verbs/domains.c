@@ -109,7 +109,8 @@ static struct pincache *open_cache(struct ibv_pd *pd, enum caller caller, unsign
     return cache;
 }
 
-/* It holds no lock, since it may be called by a constructor and takes the dynamic linker's. Of two racers, one closes. */
+/* It holds no lock, since it may be called by a constructor and takes the dynamic linker's. Of two racers, one closes.
+ */
 struct pincache *domain_open_cache(struct domain *domain, enum caller caller, unsigned access)
 {
     _Atomic bool *const refused = &domain->refused[caller][access_set(access)];
@@ -180,9 +181,10 @@ int domain_remove(const struct ibv_pd *pd)
 }
 
 /* Call with the mutex held. */
-#define FOR_EACH_DOMAIN(each)                                   \
-    for (size_t bucket = 0; bucket < DOMAIN_BUCKETS; bucket++) \
-        for (struct domain * (each) = atomic_load_explicit(&domain_buckets[bucket], memory_order_relaxed); (each); (each) = (each)->next)
+#define FOR_EACH_DOMAIN(each)                                                                                      \
+    for (size_t bucket = 0; bucket < DOMAIN_BUCKETS; bucket++)                                                     \
+        for (struct domain * (each) = atomic_load_explicit(&domain_buckets[bucket], memory_order_relaxed); (each); \
+             (each) = (each)->next)
 
 void domains_remove_all(const struct ibv_context *context)
 {

@@ -16,11 +16,12 @@
 /* A program can reach us with no libibverbs loaded, by a weak reference or dlsym(RTLD_DEFAULT). */
 #define REAL_OR(failure, name, ...) (real()->name ? real()->name(__VA_ARGS__) : (errno = ENOSYS, (failure)))
 
-/* Idle regions count against RLIMIT_MEMLOCK and the device's limits, so a call that fails for room gets a second try. */
-#define REAL_WITH_ROOM(name, ...)                                             \
-    ({                                                                        \
-        __auto_type made = REAL_OR(NULL, name, __VA_ARGS__);                  \
-        !made && made_room() ? real()->name(__VA_ARGS__) : made;              \
+/* Idle regions count against RLIMIT_MEMLOCK and the device's limits, so a call that fails for room gets a second try.
+ */
+#define REAL_WITH_ROOM(name, ...)                               \
+    ({                                                          \
+        __auto_type made = REAL_OR(NULL, name, __VA_ARGS__);    \
+        !made &&made_room() ? real()->name(__VA_ARGS__) : made; \
     })
 
 /* A cache whose own pin is refused makes room by itself, in its siblings too. bnxt_re says EIO when it is full. */
@@ -89,8 +90,9 @@ EXPORTED struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 
 EXPORTED struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
 {
-    struct ibv_mr *const mr =
-        iova == (uintptr_t)addr ? register_cached(__builtin_return_address(0), pd, addr, length, (unsigned)access) : NULL;
+    struct ibv_mr *const mr = iova == (uintptr_t)addr
+                                  ? register_cached(__builtin_return_address(0), pd, addr, length, (unsigned)access)
+                                  : NULL;
 
     return likely(mr) ? mr : REAL_WITH_ROOM(reg_mr_iova, pd, addr, length, iova, access);
 }
@@ -165,7 +167,8 @@ EXPORTED int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void 
 
     if (proxy && proxy->lease)
         return reregister_leased(proxy, flags, pd, addr, length, access);
-    const int result = REAL_OR(IBV_REREG_MR_ERR_INPUT, rereg_mr, proxy ? proxy->own : mr, flags, pd, addr, length, access);
+    const int result =
+        REAL_OR(IBV_REREG_MR_ERR_INPUT, rereg_mr, proxy ? proxy->own : mr, flags, pd, addr, length, access);
 
     if (proxy)
         proxy->mr = *proxy->own;

@@ -51,8 +51,8 @@ static bool redirect(const struct real *calls)
 }
 
 /*
- * No lock is held here, since a caller may be a constructor that holds the dynamic linker's. Each thread looks the calls
- * up for itself. The first to finish publishes its table before it redirects any symbol, so a thread that found a
+ * No lock is held here, since a caller may be a constructor that holds the dynamic linker's. Each thread looks the
+ * calls up for itself. The first to finish publishes its table before it redirects any symbol, so a thread that found a
  * redirected symbol is never the first.
  */
 static const struct real *resolve(void)

@@ -11,7 +11,7 @@
 /* libibverbs exports this for its providers. Before ibv_fork_init() it does nothing, and returns 0. */
 int ibv_dontfork_range(void *base, size_t size);
 
-#define REAL_CALLS(X)            \
+#define REAL_CALLS(X)                \
     X(alloc_pd, "IBVERBS_1.1")       \
     X(close_device, "IBVERBS_1.1")   \
     X(create_cq, "IBVERBS_1.1")      \

@@ -293,7 +293,8 @@ TEST(test_reregistering_changes_one_proxy_alone)
     assert_true(behind(mr->rkey).access == WRITE && behind(mr->rkey).length == 20);
     assert_int_equal(behind(twin->rkey).access, LOCAL);
 
-    assert_int_equal(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_TRANSLATION, other, memory, 5, 0), 0);
+    assert_int_equal(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_PD | IBV_REREG_MR_CHANGE_TRANSLATION, other, memory, 5, 0),
+                     0);
     assert_true(mr->pd == other && mr->addr == memory && mr->length == 5 && behind(mr->rkey).pd == other);
     const uint32_t key = mr->rkey;
     CHECK(ibv_dereg_mr(mr) == 0 && ibv_dealloc_pd(other) == 0);

@@ -61,7 +61,7 @@ char *text(const char *format, ...)
     static struct kept {
         struct kept *earlier;
         char string[];
-    } * volatile newest;
+    } *volatile newest;
     va_list arguments;
 
     va_start(arguments, format);

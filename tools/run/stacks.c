@@ -18,7 +18,8 @@ static bool has_file(const char *directory, const char *file)
     return access(text("%s/%s", directory, file), R_OK) == 0;
 }
 
-/* The directory beside the libraries that holds @file, or NULL. It is @name in a build, and pincache-@name installed. */
+/* The directory beside the libraries that holds @file, or NULL. It is @name in a build, and pincache-@name installed.
+ */
 static const char *find_part(const char *libraries, const char *name, const char *file)
 {
     const char *const directory = text("%s/%s%s", libraries, INSTALLED ? "pincache-" : "", name);

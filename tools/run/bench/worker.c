@@ -36,7 +36,8 @@ static int unpin_nothing(void *context, const struct pincache_region *region)
 
 static void open_host(void)
 {
-    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
+    const struct pincache_backend backend = {
+        .struct_size = sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
     const struct pincache_config config = {
         .struct_size = sizeof(config), .backend = &backend, .monitor = PINCACHE_MONITOR_HOST};
 
@@ -135,7 +136,8 @@ int main(int argc, char **argv)
         REQUIRE(threads == 1 || pthread_create(&second, NULL, take_turn, &times[1]) == 0);
         take_turn(&times[0]);
         REQUIRE(threads == 1 || pthread_join(second, NULL) == 0);
-        printf("%f %ju\n", (times[0] + times[threads - 1]) / 2, (uintmax_t)(fake_verbs_counts().registrations - before));
+        printf("%f %ju\n", (times[0] + times[threads - 1]) / 2,
+               (uintmax_t)(fake_verbs_counts().registrations - before));
         fflush(stdout);
     }
     return 0;

@@ -60,6 +60,7 @@ static void transfer(struct stream *stream, void *bytes)
 
 static void use(struct stream *stream, char *bytes)
 {
+    MUST(bytes);
     stream->same_address += bytes == stream->last_address;
     stream->last_address = bytes;
     transfer(stream, bytes);

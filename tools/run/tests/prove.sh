@@ -23,7 +23,7 @@ total() {
 
 # messages corrupt|sent
 messages() {
-    awk -v field="$([[ $1 == corrupt ]] && echo 2 || echo 4)" '/messages were/ { sum += $field } END { print sum + 0 }' out
+    awk -v kind="$1" '/messages were/ { sum += kind == "corrupt" ? $2 : $4 } END { print sum + 0 }' out
 }
 
 # served_by ucx|libfabric|verbs: that layer cached, with the hooks in force, and no other cached the same memory again.
@@ -71,7 +71,8 @@ sanitized() {
 # outgrows_memlock MPI TRANSPORT: 30 MiB of buffers under a limit of 24, which binds root too without CAP_IPC_LOCK.
 outgrows_memlock() {
     mpi_command "$1" "$2"
-    job "${mpi[@]}" prlimit --memlock=$((24 << 20)) setpriv --bounding-set -ipc_lock "${run[@]}" "$programs/job-$1" 1 60 many
+    job "${mpi[@]}" prlimit --memlock=$((24 << 20)) setpriv --bounding-set -ipc_lock \
+        "${run[@]}" "$programs/job-$1" 1 60 many
     right_with_hits "$2"
     (($(total evictions) > 0))
 }
