@@ -1,7 +1,7 @@
 #!/bin/bash
-# Usage: softroce-run prove.sh BUILD-DIRECTORY
+# Usage: softroce-run prove.sh BUILD-DIRECTORY debian|conda
 #
-# Unmodified programs on real stacks, with real pins. TEST_ONLY is a pattern for the cases to run.
+# Unmodified programs on that distribution's stacks, with real pins. TEST_ONLY is a pattern for the cases to run.
 # shellcheck disable=SC2317 # the cases are called by name
 set -uo pipefail
 
@@ -13,7 +13,7 @@ unset "${!PINCACHE_@}" LD_LIBRARY_PATH
 run=("$build/pincache-run" --stats)
 
 job() {
-    timeout -k 5 150 "$@" >out 2>err
+    timeout -k 5 240 "$@" >out 2>err
 }
 
 # total KEY [PATTERN]: the sum of a statistic over the caches whose line matches.
@@ -90,7 +90,7 @@ netpipe() {
 pair() {
     local port=$1
     shift
-    timeout -k 5 150 "$@" >server.out 2>server.err &
+    timeout -k 5 240 "$@" >server.out 2>server.err &
     until [[ $(ss -Hltn "sport = $port") ]]; do
         kill -0 $!
         sleep 0.1
@@ -126,13 +126,11 @@ perftest() {
     served_by verbs
 }
 
-# Debian builds MPICH for UCX alone.
-cases=('stack debian-openmpi '{ucx,libfabric} 'stack debian-mpich ucx' 'outgrows_memlock debian-openmpi libfabric'
-    'netpipe ucx' ucx_perftest fi_pingpong perftest)
-if [[ -e $programs/job-conda-mpich ]]; then
-    cases+=('stack conda-'{openmpi,mpich}' '{ucx,libfabric} 'outgrows_memlock conda-mpich ucx'
-        'sanitized '{'gcc thread ucx','clang thread libfabric','gcc address libfabric','clang address ucx'})
+if [[ $2 == debian ]]; then
+    # Debian builds MPICH for UCX alone.
+    run_cases 'stack debian-openmpi '{ucx,libfabric} 'stack debian-mpich ucx' \
+        'outgrows_memlock debian-openmpi libfabric' 'netpipe ucx' ucx_perftest fi_pingpong perftest
 else
-    echo "skipped: conda-forge's MPI does not work here: it needs micromamba and x86-64"
+    run_cases 'stack conda-'{openmpi,mpich}' '{ucx,libfabric} 'outgrows_memlock conda-mpich ucx' \
+        'sanitized '{'gcc thread ucx','clang thread libfabric','gcc address libfabric','clang address ucx'}
 fi
-run_cases "${cases[@]}"

@@ -8,20 +8,27 @@ PACKAGES_demo-mpi += libopenmpi-dev openmpi-bin libfabric-dev guest
 PACKAGES_test-run += $(PACKAGES_demo-mpi) mpich libmpich-dev netpipe-openmpi perftest ucx-utils libfabric-bin \
     $(CLANG_PACKAGES)
 
-RUN_JOBS := $(RUN_BUILD)/job-debian-openmpi $(RUN_BUILD)/job-debian-mpich $(RUN_BUILD)/plugin.so
-# conda-forge's stacks are proved where micromamba can install them; prove.sh says so if they are not.
-ifeq ($(and $(filter test-run,$(MAKECMDGOALS)),$(shell command -v micromamba),$(shell uname -m)),x86_64)
-RUN_JOBS += $(RUN_BUILD)/job-conda-openmpi $(RUN_BUILD)/job-conda-mpich \
-    $(foreach compiler,gcc clang,$(foreach kind,thread address,$(RUN_BUILD)/sanitized-$(compiler)-$(kind)))
-endif
+# Ranks poll, so a guest with one CPU wastes the least; under make -j the two guests run side by side.
+prove = scripts/softroce-run --cpus 1 --mem 3072 --timeout 1500 tools/run/tests/prove.sh $(B) $(1)
 
-.PHONY: test-run demo-mpi
-test-run: all openmpi $(RUN_JOBS) ## prove pincache-run under real MPI stacks, in the guest
-	@scripts/softroce-run --mem 3072 --timeout 1500 tools/run/tests/prove.sh $(B)
+.PHONY: test-run test-run-debian test-run-conda demo-mpi
+test-run: test-run-debian test-run-conda ## prove pincache-run under real MPI stacks, in the guest
+
+test-run-debian: all openmpi $(addprefix $(RUN_BUILD)/,job-debian-openmpi job-debian-mpich plugin.so)
+	@$(call prove,debian)
+
+ifeq ($(and $(shell command -v micromamba),$(shell uname -m)),x86_64)
+test-run-conda: all openmpi $(addprefix $(RUN_BUILD)/,job-conda-openmpi job-conda-mpich plugin.so \
+    sanitized-gcc-thread sanitized-gcc-address sanitized-clang-thread sanitized-clang-address)
+	@$(call prove,conda)
+else
+test-run-conda:
+	@echo "skipped: conda-forge's MPI does not work here: it needs micromamba and x86-64"
+endif
 
 demo-mpi: all openmpi $(RUN_BUILD)/job-debian-openmpi ## show an MPI job corrupt on the stock stack, and right on ours
 	@echo 'Starting a QEMU guest with a software RDMA device. Nothing leaves it.'
-	@scripts/softroce-run tools/run/tests/demo.sh $(B)
+	@scripts/softroce-run --cpus 1 tools/run/tests/demo.sh $(B)
 
 $(RUN_BUILD)/conda-%.prefix: tools/run/tests/find-stack FORCE | $(filter setup,$(MAKECMDGOALS))
 	@mkdir -p $(@D)
