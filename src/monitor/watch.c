@@ -189,7 +189,7 @@ int watch_mappings(int uffd, int maps, struct range pages, uintptr_t last)
         if (found.ends_heap && pages.end < found.range.end)
             found.range.end -= page_size();
         else if (found.ends_heap && !is_used_again(last))
-            return PINCACHE_UNCACHED_BUDGET;
+            return PINCACHE_UNCACHED_HEAP_END;
         if (watch_surveyed(uffd, maps, &found, pages))
             return MONITOR_WATCHING;
         found.verdict = PINCACHE_UNCACHED_REFUSED;

@@ -73,7 +73,7 @@ static void reuse_the_last_page(void *unused)
     (void)unused;
     memset(start, 1, 4 * PAGE);
     use_and_hit(recorder, start, PAGE);
-    CHECK(goes_uncached(recorder, top, 64, PINCACHE_UNCACHED_BUDGET));
+    CHECK(goes_uncached(recorder, top, 64, PINCACHE_UNCACHED_HEAP_END));
     const uint64_t first = use_and_hit(recorder, top, 64);
     CHECK(madvise(top - (uintptr_t)top % PAGE, PAGE, MADV_DONTNEED) == 0);
     CHECK(use(recorder, top, 64, 0) != first);
