@@ -46,30 +46,17 @@ static int lookup(struct pincache *cache, const struct request *request, struct 
     return error ? error : grant(cache, search(cache, request, lease) == SEARCH_FOUND ? 0 : -ENOENT, lease);
 }
 
-int acquire_slowly(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                   struct pincache_lease **lease, struct pincache_lease *taken)
+int acquire_slowly(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags, struct pincache_lease **lease,
+                   struct pincache_lease *taken)
 {
+    const struct request request = {.addr = addr, .length = length, .flags = flags & ~(unsigned)CALL_FLAGS};
+
     if (taken)
         lease_end(taken);
-    return acquire(cache, &(struct request){.addr = (uintptr_t)addr, .length = length, .flags = flags}, lease);
-}
-
-int acquire_keyed_slowly(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                         struct pincache_lease **lease, struct pincache_lease *taken)
-{
-    const int error = acquire_slowly(cache, addr, length, flags, lease, taken);
-
-    if (!error)
+    const int error = flags & CALL_LOOKUP ? lookup(cache, &request, lease) : acquire(cache, &request, lease);
+    if (!error && flags & CALL_KEYED)
         CONTAINER_OF(lease, struct pincache_keyed, lease)->key = lease_record(*lease)->key;
     return error;
-}
-
-int lookup_slowly(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                  struct pincache_lease **lease, struct pincache_lease *taken)
-{
-    if (taken)
-        lease_end(taken);
-    return lookup(cache, &(struct request){.addr = (uintptr_t)addr, .length = length, .flags = flags}, lease);
 }
 
 int pincache_acquire_tagged(struct pincache *cache, const void *addr, size_t length, unsigned flags, uint64_t tag,

@@ -4,13 +4,18 @@
 
 #include <pincache/pincache.h>
 
-/* The whole of a public call, whose arguments are not checked yet. It first ends the lease @taken, unless NULL. */
-typedef int acquire_path(struct pincache *cache, const void *addr, size_t length, unsigned flags,
-                         struct pincache_lease **lease, struct pincache_lease *taken);
+/*
+ * Which public call this is, unless it is pincache_acquire(). These travel among the request's flags, so that there is
+ * a register for a sixth argument. They are bits that no untagged request may have, and that a record's state leaves
+ * clear.
+ */
+enum { CALL_KEYED = 1 << 18, CALL_LOOKUP = 1 << 19, CALL_FLAGS = CALL_KEYED | CALL_LOOKUP };
 
-acquire_path acquire_slowly, lookup_slowly;
-
-/* Here @lease is the member of a struct pincache_keyed. */
-acquire_path acquire_keyed_slowly;
+/*
+ * The whole of that call, whose arguments are not checked yet. It first ends the lease @taken, unless that is NULL.
+ * For CALL_KEYED, @lease is the member of a struct pincache_keyed.
+ */
+int acquire_slowly(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags, struct pincache_lease **lease,
+                   struct pincache_lease *taken) __attribute__((visibility("hidden")));
 
 #endif

@@ -222,11 +222,12 @@ void hints_remove(struct hints *hints, const struct record *record)
 
 void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bool by_tree, uint64_t turn)
 {
-    const bool first_page = (addr ^ (uintptr_t)record->region.addr) < HINT_PAGE;
+    const bool first_page = hint_in_first_page(record, addr);
     const uint64_t page = hint_hash(addr, 0, record->region.tag);
     const uint64_t lost = hint_hash(addr, first_page ? 0 : hint_class_of(record), record->region.tag);
 
-    if (by_tree)
+    if (by_tree || first_page)
         put(hints_bucket(hints, lost), lost, record, (unsigned)(turn % HINT_WAYS));
-    put(hints_bucket(hints, page), page, record, HINT_WAYS);
+    if (!first_page)
+        put(hints_bucket(hints, page), page, record, HINT_WAYS);
 }

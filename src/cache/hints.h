@@ -1,7 +1,7 @@
 /*
  * Hints: a hash table from a piece of the address space to the records that were last found there.
  *
- * A piece is a power of two of pages, and its size class is the mask of the pages within it. Every region is hinted at
+ * A piece is a power of two of pages, and each such size is a class. Every region is hinted at
  * its first page, in class 0. A longer one is also hinted at the two or three pieces of its own class that it touches,
  * so that any offset in it can be found without the tree.
  *
@@ -43,16 +43,28 @@ struct hints {
     _Atomic bool resizing;
 };
 
+/* The class of pieces of 2^@order pages: the mask of the pages within one, and @order, which keeps classes apart. */
+static inline uintptr_t hint_class(unsigned order)
+{
+    return ((HINT_PAGE << order) - HINT_PAGE) | order;
+}
+
 /* The size class of the largest piece that is no longer than the region. */
 static inline uintptr_t hint_class_of(const struct record *record)
 {
-    return (UINTPTR_MAX >> 1 >> __builtin_clzll(record->region.length | HINT_PAGE)) & ~(HINT_PAGE - 1);
+    return hint_class((unsigned)(63 - __builtin_clzll(record->region.length / HINT_PAGE | 1)));
+}
+
+/* Regions may share a piece of a long class, but hardly a first page, so there class 0 is the better one. */
+static inline bool hint_in_first_page(const struct record *record, uintptr_t addr)
+{
+    return (addr ^ (uintptr_t)record->region.addr) < HINT_PAGE;
 }
 
 static inline uint64_t hint_hash(uintptr_t addr, uintptr_t size_class, uint64_t tag)
 {
     const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    const __uint128_t product = (__uint128_t)((addr | size_class | (HINT_PAGE - 1)) + tag * odd) * odd;
+    const __uint128_t product = (__uint128_t)(((addr | (HINT_PAGE - 1)) & ~size_class) + tag * odd) * odd;
 
     /* Either half alone clusters some strides, powers of two among them. */
     return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;

@@ -47,7 +47,7 @@
 /* See merge.h. */
 #define RECORD_MERGED (UINT64_C(1) << 14)   /* wider than the request that made it */
 #define RECORD_ABSORBED (UINT64_C(1) << 15) /* a merged region relies on it */
-/* The bits of a request's other flags stay clear, for record_state_has(). */
+/* Bits 16 to 19, where a request has its other flags, stay clear, for record_state_has(). */
 #define RECORD_CAUSE (UINT64_C(1) << 20)
 #define RECORD_LEASE (UINT64_C(1) << 24)
 

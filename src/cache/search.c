@@ -126,14 +126,10 @@ static bool search_tree(struct search *search)
 
 /*
  * A thread's block of hazard pointers also keeps two size classes of hints. Its `note` is the one to try first, which
- * is either 0 or the class of the last long region that took a search of the tree. Its `spare` is the latter, in pages.
+ * is either 0 or the class of the last long region that took a search of the tree. Its `spare` is the latter's order.
+ *
+ * Make the next search like this one shorter: mend the hints, and have this thread begin with the class that works.
  */
-static uintptr_t long_class_of(const struct hazard_block *block)
-{
-    return block->spare * HINT_PAGE;
-}
-
-/* Make the next search like this one shorter: mend the hints, and have this thread begin with the class that works. */
 static void learn(const struct search *search, struct hazard_block *block, uintptr_t size_class, bool by_tree)
 {
     struct record *const record = lease_record(search->lease);
@@ -141,9 +137,9 @@ static void learn(const struct search *search, struct hazard_block *block, uintp
     hints_repair(&search->cache->hints, record, search->request->addr, by_tree, count_of(&block->uses));
     if (!hazard_cursor(block))
         return;
-    block->note = size_class;
+    block->note = hint_in_first_page(record, search->request->addr) ? 0 : size_class;
     if (by_tree && hint_class_of(record))
-        block->spare = (uint32_t)(hint_class_of(record) / HINT_PAGE);
+        block->spare = (uint32_t)(hint_class_of(record) % HINT_PAGE);
 }
 
 enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
@@ -155,7 +151,7 @@ enum search_result search(struct pincache *cache, const struct request *request,
     struct hazard_block *const block = hazard_block(&cache->hazards);
     /* A block that is out of service may be shared, or about to be adopted, so its classes are left alone. */
     const uintptr_t first_class = hazard_cursor(block) ? block->note : 0;
-    const uintptr_t other_class = hazard_cursor(block) && !first_class ? long_class_of(block) : 0;
+    const uintptr_t other_class = hazard_cursor(block) && !first_class ? hint_class(block->spare) : 0;
 
     if (!search_hints(&search, first_class)) {
         if (other_class != first_class && search_hints(&search, other_class))
@@ -164,6 +160,8 @@ enum search_result search(struct pincache *cache, const struct request *request,
             learn(&search, block, 0, true);
         else
             return search.result;
+    } else if (first_class && hint_in_first_page(lease_record(search.lease), request->addr)) {
+        learn(&search, block, 0, false);
     }
     hazard_count_any_use(&cache->hazards);
     /* Pairs with backend_pin(). */

@@ -23,7 +23,7 @@
 #include "base/compiler.h"
 #include "base/torture.h"
 
-enum { BLOCK_HAZARDS = 60, HAZARD_BLOCKS = 2048 };
+enum { BLOCK_HAZARDS = 60, BLOCK_BYTES = 512, HAZARD_BLOCKS = 2048 };
 
 /* Stores release and loads acquire, so that all that a reader did comes before the object is reclaimed. */
 struct hazard {
@@ -31,10 +31,10 @@ struct hazard {
 };
 
 struct hazard_block {
-    _Alignas(CACHE_LINE) _Atomic(struct hazard *) cursor; /* the one to try first; NULL while out of service */
-    _Atomic uint64_t uses;                                /* see hazard_count_use() */
-    uint32_t searches_to_skip;                            /* see hazard_find() */
-    uint32_t spare;                                       /* these two are the user's, for the block's own thread */
+    _Alignas(BLOCK_BYTES) _Atomic(struct hazard *) cursor; /* the one to try first; NULL while out of service */
+    _Atomic uint64_t uses;                                 /* see hazard_count_use() */
+    uint32_t searches_to_skip;                             /* see hazard_skip_search() */
+    uint32_t spare;                                        /* these two are the user's, for the block's own thread */
     uintptr_t note;
     struct hazard hazard[BLOCK_HAZARDS];
 };
@@ -60,6 +60,11 @@ static inline struct hazard_block *hazard_block(struct hazard_domain *domain)
     return (struct hazard_block *)((char *)domain->block + hazard_offset);
 }
 
+static inline struct hazard_block *hazard_block_of(struct hazard *hazard)
+{
+    return (struct hazard_block *)((uintptr_t)hazard & ~(uintptr_t)(BLOCK_BYTES - 1));
+}
+
 static inline struct hazard *hazard_cursor(const struct hazard_block *block)
 {
     return atomic_load_explicit(&block->cursor, memory_order_relaxed);
@@ -74,27 +79,35 @@ static inline void *hazard_object(const struct hazard *hazard)
     return atomic_load_explicit(&hazard->object, memory_order_acquire);
 }
 
-/* Move the cursor of this thread's block, which is in service, to a clear hazard pointer, and return that; or NULL. */
-static inline struct hazard *hazard_find(struct hazard_block *block)
+/* The next three are for this thread's block, which is in service. */
+
+/* Move the cursor on to a clear hazard pointer, and return that; or NULL. */
+static inline struct hazard *hazard_search(struct hazard_block *block)
 {
     struct hazard *hazard = hazard_cursor(block);
 
+    do
+        hazard = hazard + 1 < block->hazard + BLOCK_HAZARDS ? hazard + 1 : block->hazard;
+    while (hazard_object(hazard) && hazard != hazard_cursor(block));
+    atomic_store_explicit(&block->cursor, hazard, memory_order_relaxed);
     if (!hazard_object(hazard))
         return hazard;
-    /* A thread whose block was full a moment ago holds many objects, and would search in vain each time. */
-    if (block->searches_to_skip) {
-        block->searches_to_skip--;
-        return NULL;
-    }
-    for (unsigned tried = 1; tried < BLOCK_HAZARDS; tried++) {
-        hazard = hazard + 1 < block->hazard + BLOCK_HAZARDS ? hazard + 1 : block->hazard;
-        if (!hazard_object(hazard)) {
-            atomic_store_explicit(&block->cursor, hazard, memory_order_relaxed);
-            return hazard;
-        }
-    }
     block->searches_to_skip = 16 * BLOCK_HAZARDS;
     return NULL;
+}
+
+/* A thread whose block was full a moment ago holds many objects, and would search in vain each time. */
+static inline bool hazard_skip_search(struct hazard_block *block)
+{
+    return block->searches_to_skip && block->searches_to_skip--;
+}
+
+/* A clear hazard pointer, or NULL. */
+static inline struct hazard *hazard_find(struct hazard_block *block)
+{
+    if (!hazard_object(hazard_cursor(block)))
+        return hazard_cursor(block);
+    return hazard_skip_search(block) ? NULL : hazard_search(block);
 }
 
 /* Protect @object, provided that the caller now finds it live. */
