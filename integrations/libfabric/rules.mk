@@ -46,7 +46,8 @@ bench-fabric: $(FABRIC_BENCH) libfabric hooks $(B)/pincache-run ## compare fi_mr
 	@if command -v micromamba >/dev/null; then prefix=$$(tools/run/tests/find-stack mpich) && \
 	    LD_LIBRARY_PATH=$$prefix/lib $(FABRIC_BENCH) $(B); fi
 
-ifneq ($(filter fabric,$(BACKENDS)),)
+# Headers before libfabric 1.17 lack calls that the hook must replace.
+ifneq ($(and $(filter fabric,$(BACKENDS)),$(call declares,rdma/fi_domain.h,fi_domain2)),)
 all: libfabric
 install: install-libfabric
 else

@@ -12,7 +12,7 @@ static struct fake_cuda_allocation allocations[MAX_ALLOCATIONS];
 static size_t allocation_count;
 static uint64_t last_id;
 
-void fake_cuda_allocate(char *base, size_t length, enum fake_cuda_kind kind)
+void fake_cuda_allocate(void *base, size_t length, enum fake_cuda_kind kind)
 {
     if (allocation_count == MAX_ALLOCATIONS)
         abort();

@@ -12,14 +12,14 @@ enum fake_cuda_kind {
 };
 
 struct fake_cuda_allocation {
-    char *base;
+    void *base;
     size_t length;
     enum fake_cuda_kind kind;
     uint64_t id; /* never used again */
 };
 
 /* No other thread may call the driver meanwhile. */
-void fake_cuda_allocate(char *base, size_t length, enum fake_cuda_kind kind);
+void fake_cuda_allocate(void *base, size_t length, enum fake_cuda_kind kind);
 void fake_cuda_free_all(void);
 
 /* The allocation that holds @addr, or NULL. */
