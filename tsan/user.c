@@ -340,8 +340,10 @@ int main(int argc, char **argv)
         fputs("usage: user handle|hits|value|sections|block|cleaned|request|churn [racy]\n", stderr);
         return 2;
     }
-    config.monitor = PINCACHE_MONITOR_KERNEL;
+    /* AUTO leaves the choice to that variable. */
+    config.monitor = getenv("PINCACHE_MONITOR") ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_KERNEL;
     if (pincache_open(&config, &cache)) {
+        expect(config.monitor == PINCACHE_MONITOR_KERNEL);
         config.monitor = PINCACHE_MONITOR_HOST;
         expect(pincache_open(&config, &cache) == 0);
     }
@@ -355,6 +357,9 @@ int main(int argc, char **argv)
     scenario->play(true);
     give_turn(4);
     expect(pthread_join(thread, NULL) == 0);
+    /* What an open cache or tree points to has not leaked. */
+    if (scenario->play == churn)
+        return 0;
     pincache_pool_destroy(pool);
     expect(pincache_close(cache) == 0);
     pincache_tree_destroy(tree);

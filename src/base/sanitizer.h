@@ -36,6 +36,8 @@ void runtime_tsan_ignore_begin(const char *file, int line) RUNTIME_SYMBOL("Annot
 void runtime_tsan_ignore_end(const char *file, int line) RUNTIME_SYMBOL("AnnotateIgnoreWritesEnd");
 void runtime_asan_poison(const volatile void *memory, size_t size) RUNTIME_SYMBOL("__asan_poison_memory_region");
 void runtime_asan_unpoison(const volatile void *memory, size_t size) RUNTIME_SYMBOL("__asan_unpoison_memory_region");
+void runtime_lsan_register(const void *memory, size_t size) RUNTIME_SYMBOL("__lsan_register_root_region");
+void runtime_lsan_unregister(const void *memory, size_t size) RUNTIME_SYMBOL("__lsan_unregister_root_region");
 
 /*
  * Whether TSan runs in this process and cannot see the library's atomics. False in the instrumented build, where an
@@ -106,6 +108,20 @@ static inline void asan_unpoison(const void *memory, size_t size)
 {
     if (asan_present())
         runtime_asan_unpoison(memory, size);
+}
+
+/* Have LeakSanitizer look for pointers in a mapping of ours, or what only we point to would be reported as leaked. */
+static inline void lsan_add_root(const void *memory, size_t size)
+{
+    if (unlikely(runtime_lsan_register != NULL))
+        runtime_lsan_register(memory, size);
+}
+
+/* Before the mapping goes, with the same arguments. */
+static inline void lsan_remove_root(const void *memory, size_t size)
+{
+    if (unlikely(runtime_lsan_unregister != NULL))
+        runtime_lsan_unregister(memory, size);
 }
 
 #endif

@@ -78,6 +78,7 @@ static struct slab_chunk *chunk_map(struct slab_chunk *older)
     struct slab_chunk *const chunk = map_unlocked(size);
     tsan_ignore_end();
     if (chunk) {
+        lsan_add_root(chunk, size);
         chunk->older = older;
         chunk->pages = size / page_size;
         mark_vacant(chunk, 1, chunk->pages);
@@ -89,6 +90,7 @@ static void chunk_unmap(struct slab_chunk *chunk)
 {
     if (ASAN_BUILD)
         asan_unpoison(chunk, chunk->pages * page_size);
+    lsan_remove_root(chunk, chunk->pages * page_size);
     os_unmap(chunk, chunk->pages * page_size);
 }
 
@@ -179,6 +181,15 @@ static NOINLINE void *refill(struct slab *slab)
     return objects;
 }
 
+/* A free object has sat out a grace period, so it is not in the CPU's cache. */
+static inline void prefetch(const char *object, size_t size)
+{
+    for (const char *const end = object + size; object < end; object += (size_t)2 * CACHE_LINE) {
+        __builtin_prefetch(object, 1);
+        __builtin_prefetch(object + CACHE_LINE, 1);
+    }
+}
+
 void *slab_alloc(struct slab *slab)
 {
     if (OUT_OF_MEMORY())
@@ -193,9 +204,8 @@ void *slab_alloc(struct slab *slab)
         WEAK_POINT("slab-pop");
         if (atomic_compare_exchange_weak_explicit(&slab->free, &object, next, memory_order_seq_cst,
                                                   memory_order_seq_cst)) {
-            /* The next object has sat out a grace period, so it is not in the CPU's cache. */
-            for (size_t offset = 0; next && offset < slab->type.size; offset += CACHE_LINE)
-                __builtin_prefetch((const char *)next + offset, 1);
+            if (next)
+                prefetch((const char *)next, slab->type.size);
             if (ASAN_BUILD)
                 asan_unpoison(object, slab->type.size);
             return object;

@@ -179,7 +179,6 @@ int btree_insert(struct draft *draft, struct node **root, struct interval interv
 {
     const struct path *const path = &draft->path;
     struct interval carried = interval; /* the slot that the next level up must take */
-    bool carrying = true;
 
     if (!*root)
         return grow(draft, root, interval);
@@ -188,30 +187,27 @@ int btree_insert(struct draft *draft, struct node **root, struct interval interv
     if (!draft->path_holds && !copy_path(draft, root))
         return -ENOMEM;
 
-    for (unsigned height = 0; height <= path->top; height++) {
-        struct node *const node = path->node[height];
-        const unsigned i = path->index[height];
-        const unsigned at = height && carrying ? i + 1 : i;
+    /* Split full nodes on the way up, add a slot to the first that has space, and widen the slots above that. */
+    unsigned height = 0, at = path->index[0];
+    while (path->node[height]->count == NODE_SLOTS) {
+        struct node *const right = split(draft, path->node[height], at, carried);
 
-        if (height && carrying)
-            refresh_slot(node, i);
-        else if (height)
-            widen_slot(node, i, interval);
-        if (carrying && node->count == NODE_SLOTS) {
-            struct node *const right = split(draft, node, at, carried);
-
-            if (!right)
-                return -ENOMEM;
-            carried = summary(right);
-            draft->path_holds = false;
-            continue;
-        }
-        if (carrying)
-            add_slot(draft->tree->measured, node, at, carried);
-        carrying = false;
-        measure(draft, node, i, at, interval.bound);
+        if (!right)
+            return -ENOMEM;
+        carried = summary(right);
+        draft->path_holds = false;
+        if (height++ == path->top)
+            return grow(draft, root, carried);
+        refresh_slot(path->node[height], path->index[height]);
+        at = path->index[height] + 1;
     }
-    return carrying ? grow(draft, root, carried) : 0;
+    add_slot(draft->tree->measured, path->node[height], at, carried);
+    measure(draft, path->node[height], path->index[height], at, interval.bound);
+    while (height++ < path->top) {
+        widen_slot(path->node[height], path->index[height], interval);
+        measure(draft, path->node[height], path->index[height], path->index[height], interval.bound);
+    }
+    return 0;
 }
 
 /* Children @i and @i + 1 of @parent are neighbours, and one has too few slots. */
@@ -254,20 +250,20 @@ int btree_delete(struct draft *draft, struct node **root, struct interval interv
 
     remove_slot(draft->tree->measured, path->node[0], path->index[0]);
     measure(draft, path->node[0], path->index[0], path->index[0], interval.bound);
-    for (unsigned height = 1; height <= path->top; height++) {
-        struct node *const node = path->node[height];
-        unsigned first = path->index[height], last = first;
 
-        if (path->node[height - 1]->count >= NODE_MIN) {
-            narrow_slot(node, first, interval);
-        } else {
-            first = first ? first - 1 : 0;
-            last = first + 1;
-            draft->path_holds = false;
-            if (!rebalance(draft, node, first))
-                return -ENOMEM;
-        }
-        measure(draft, node, first, last, interval.bound);
+    /* Rebalance on the way up while nodes are too small, and narrow the slots above that. */
+    unsigned height = 1;
+    for (; height <= path->top && path->node[height - 1]->count < NODE_MIN; height++) {
+        const unsigned left = path->index[height] ? path->index[height] - 1 : 0;
+
+        draft->path_holds = false;
+        if (!rebalance(draft, path->node[height], left))
+            return -ENOMEM;
+        measure(draft, path->node[height], left, left + 1, interval.bound);
+    }
+    for (; height <= path->top; height++) {
+        narrow_slot(path->node[height], path->index[height], interval);
+        measure(draft, path->node[height], path->index[height], path->index[height], interval.bound);
     }
     if ((*root)->height && (*root)->count == 1) {
         draft_drop(draft, *root);

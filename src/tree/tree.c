@@ -79,11 +79,13 @@ int pincache_tree_create(void (*retire)(void *value, void *context), void *conte
     made->context = context;
 
     const int error = start(made);
-    if (error)
+    if (error) {
         os_unmap(made, sizeof(*made));
-    else
-        *tree = made;
-    return error;
+        return error;
+    }
+    lsan_add_root(made, sizeof(*made));
+    *tree = made;
+    return 0;
 }
 
 /* Empty the tree and retire all that it held. Returns whether the callbacks left more to do. */
@@ -112,6 +114,7 @@ void pincache_tree_destroy(struct pincache_tree *tree)
     while (retire_everything(tree))
         continue;
     deferred_destroy(&tree->deferred);
+    lsan_remove_root(tree, sizeof(*tree));
     os_unmap(tree, sizeof(*tree));
 }
 
