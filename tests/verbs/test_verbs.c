@@ -283,11 +283,11 @@ static void check_word(const struct pincache_lease *lease, uintptr_t *word, cons
 
 /*
  * Every piece is really pinned, but to save time under emulation, only its first and last words are sent. Huge pages
- * save time too.
+ * save time too, and so does a shorter message in the sanitized builds.
  */
 static void send_a_gibibyte(void *unused)
 {
-    const size_t length = 1024 * MIB;
+    const size_t length = (SANITIZED ? 64 : 1024) * MIB;
     char *const message = map_pages(length / PAGE);
     uintptr_t *const inbox = (uintptr_t *)map_pages(1);
     struct pincache_verbs_keys keys;
@@ -307,7 +307,7 @@ static void send_a_gibibyte(void *unused)
         check_word(lease, (uintptr_t *)(message + done + leased) - 1, inbox, keys.rkey);
         pincache_release(lease);
     }
-    CHECK(stats_of(cache).total_pinned_bytes >= length && pieces > 128 && pieces <= 1024);
+    CHECK(stats_of(cache).total_pinned_bytes >= length && pieces > length / (8 * MIB) && pieces <= length / MIB);
     pincache_release(keys.lease);
     close_device(cache);
 }
