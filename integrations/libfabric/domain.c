@@ -20,6 +20,9 @@
 
 #define KNOWN_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
+/* FI_REG_MR, whose name draws a warning from the headers of libfabric 2. */
+#define BIND_REG_MR (1ULL << 59)
+
 /* No key may have a remote right that was not asked for, so each set of remote rights has a cache of its own. */
 enum { RIGHT_SETS = 4 };
 
@@ -226,7 +229,7 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
     struct hooked_domain *const hook = hooked(fid);
     const int error = hook->real_fid_ops->bind(fid, other, flags);
 
-    if (!error && flags & FI_REG_MR)
+    if (!error && flags & BIND_REG_MR)
         hook->domain->mr = hook->real_mr_ops;
     return error;
 }

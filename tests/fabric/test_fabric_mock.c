@@ -7,6 +7,7 @@
 #include "support/harness.h"
 
 #define MOCK_ENTRY(name) cmocka_unit_test_setup_teardown(name, reset, close_domain)
+#define REG_MR (1ULL << 59) /* FI_REG_MR, which libfabric 2 deprecates */
 #define DMABUF (1ULL << 40) /* FI_MR_DMABUF, from libfabric 1.20 */
 
 enum { SHAREABLE = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR, LATER_ENTRY = 0x1234 };
@@ -210,7 +211,7 @@ TEST(test_registrations_that_end_with_an_event_are_the_providers)
     open_domain("verbs", SHAREABLE, 0, 0);
     assert_int_equal(fi_domain_bind(&domain, &fabric.fid, 0), 0);
     assert_int_equal(use_host(), 1);
-    assert_int_equal(fi_domain_bind(&domain, &fabric.fid, FI_REG_MR), 0);
+    assert_int_equal(fi_domain_bind(&domain, &fabric.fid, REG_MR), 0);
     assert_int_equal(use_host(), 0);
 }
 

@@ -100,7 +100,7 @@ test_ob1_under_pincache_run() {
     launcher=(mpirun)
     TEST_ROUNDS=4 moves "${sockets[@]}" "$build/pincache-run" -- send put get
     both_ranks_count invalidations
-    [[ $(<err) != *monitor=host* ]]
+    [[ $(grep -c ' hooks=1 monitor=wide ' err) == 2 ]]
 }
 
 test_a_message_longer_than_the_limit_arrives() {
