@@ -22,9 +22,9 @@
 
 /** The version of these headers. Within one major version, later libraries run earlier programs. */
 #define PINCACHE_VERSION_MAJOR 0
-#define PINCACHE_VERSION_MINOR 1
+#define PINCACHE_VERSION_MINOR 2
 #define PINCACHE_VERSION_PATCH 0
-#define PINCACHE_VERSION_STRING "0.1.0"
+#define PINCACHE_VERSION_STRING "0.2.0"
 
 /** Whether these headers are of this version or a later one. It works in #if. */
 #define PINCACHE_VERSION_AT_LEAST(major, minor, patch)                                              \
@@ -95,7 +95,7 @@ enum pincache_uncached_reason {
 /** Who unpins dead regions. */
 enum pincache_reclaim {
     PINCACHE_RECLAIM_THREAD, /* a background thread */
-    PINCACHE_RECLAIM_MANUAL, /* only acquire, progress, evict, flush, closing and UNCACHED releases unpin */
+    PINCACHE_RECLAIM_MANUAL, /* only misses, progress, evict, flush, revoke, close and UNCACHED releases unpin */
 };
 
 /** One registration. It stays at one address from pin to unpin. */
@@ -125,15 +125,16 @@ enum {
  * What registers memory.
  *
  * Callbacks run with no lock held, on several threads at once. They may allocate, free, unmap and call back into the
- * cache. They return 0 or a negative errno.
+ * cache. They return 0 or a negative errno, and no exception or longjmp() may leave them.
  */
 struct pincache_backend {
     size_t struct_size;
     const char *name; /* for messages and pincache_dump() */
     void *context;
     /*
-     * Runs on the acquiring thread. Sets region->handle and no other field. -ENOMEM and -EAGAIN mean "full". A merged
-     * region has pages that another thread may be unmapping, so let the kernel touch them, and fail if it does.
+     * Runs on the acquiring thread, unless the request is asynchronous. Sets region->handle and no other field. -ENOMEM
+     * and -EAGAIN mean "full". A merged region has pages that another thread may be unmapping, so let the kernel touch
+     * them, and fail if it does.
      */
     int (*pin)(void *context, struct pincache_region *region);
     /* Succeeds once for each successful pin. After a failure it is tried again, last by close. */
@@ -182,7 +183,7 @@ struct pincache_stats {
     uint64_t invalidations;        /* regions killed by invalidate, the monitor or another tag */
     uint64_t pins, unpins;         /* backend calls that succeeded */
     uint64_t pin_failures, unpin_failures;
-    uint64_t hooks; /* 1 if libpincache-hooks is in force, so that hits under KERNEL need no system call; else 0 */
+    uint64_t hooks; /* 1 if libpincache-hooks is in force, so that hits need no system call; else 0 */
     size_t max_device_bytes, device_bytes; /* as max_bytes and pinned_bytes, for PINCACHE_DEVICE regions */
     uint64_t max_idle_ms;                  /* UINT_MAX if regions never expire */
     uint64_t expirations;                  /* idle regions dropped for their age */
@@ -212,8 +213,8 @@ bool pincache_in_callback(void);
 /**
  * Make a cache. Reads the PINCACHE_* environment variables, and names a bad one on stderr.
  *
- * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -EMFILE, -EAGAIN if a thread cannot start, -ENOSYS before Linux 4.14, or for
- * PINCACHE_MONITOR_KERNEL the reason why it cannot work here (such as -EPERM, -ENOSYS or -EOPNOTSUPP).
+ * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -EAGAIN if a thread cannot start, -ENOSYS before Linux 4.14, or for the KERNEL
+ * and HOOKS monitors the reason why they cannot work here (such as -EPERM, -ENOSYS or -EOPNOTSUPP).
  */
 int pincache_open(const struct pincache_config *config, struct pincache **cache);
 
@@ -224,26 +225,30 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
  * backend's close returns.
  *
  * Return: 0; -EIO if an unpin failed, and the cache is gone all the same; or, with nothing done, -EBUSY if a lease is
- * out, -EDEADLK inside a read section or a callback of this cache, or -EINVAL.
+ * out or an asynchronous request is pending, -EDEADLK inside a read section or a callback of this cache, or -EINVAL.
  */
 int pincache_close(struct pincache *cache);
 
-/** As pincache_close(), but unpins leased regions too. Their leases must not be touched again. */
+/**
+ * As pincache_close(), but unpins leased regions too. Their leases must not be touched again.
+ *
+ * It completes each pending asynchronous request with -ECANCELED.
+ */
 int pincache_force_close(struct pincache *cache);
 
 /**
  * Lease a region that covers [addr, addr + length) with the rights in @flags, pinning one if none is cached.
  *
- * A hit takes no lock. A miss calls the backend, and waits for no other thread's pin. A new cached region is whole
- * pages, may be widened over its neighbours, and has only the rights asked for. Memory that the monitor cannot watch is
- * pinned for this one use. The lease holds the whole region.
+ * A hit takes no lock. A miss calls the backend, and if it has room waits for no other thread's pin. A new cached
+ * region is whole pages, may be widened over its neighbours, and has only the rights asked for here and in the config.
+ * Memory that the monitor cannot watch is pinned for this one use. The lease holds the whole region.
  *
  * When a limit is reached or the backend is full, it evicts idle regions. Outside callbacks it also waits for room that
- * other threads are freeing, until they have made no headway for a second.
+ * other threads are freeing, until they have made no headway for a second, or for four seconds in all.
  *
  * Return: 0; -EAGAIN if leases, or regions that will not unpin, leave no room under the limits; -ENOMEM if the request
- * alone is over max_bytes, or memory ran out; the backend's error; -EINVAL; or -ESHUTDOWN in a callback that keeps a
- * closing cache busy.
+ * alone is over a limit or the backend's longest region, or memory ran out; the backend's error; -EINVAL; or -ESHUTDOWN
+ * in a callback that keeps a closing cache busy.
  */
 PINCACHE_ADDRESS_ONLY(2)
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -252,8 +257,8 @@ int pincache_acquire(struct pincache *cache, const void *addr, size_t length, un
 /**
  * Lease a cached region that covers [addr, addr + length) with the rights in @flags.
  *
- * Never blocks and never calls the backend. Under the kernel monitor, while an unmap is being reported, it may spin for
- * some microseconds and then fail.
+ * Never blocks and never calls the backend. Under the kernel monitor, while an unmap's event is pending, it may spin
+ * for some microseconds and then fail.
  *
  * Return: 0, -ENOENT if no such region is cached, or -EINVAL.
  */
@@ -355,7 +360,9 @@ PINCACHE_ADDRESS_ONLY(1)
 void pincache_invalidate_all(const void *addr, size_t length);
 
 /**
- * Unpin up to @budget dead regions that have no lease. Cheap when there are none.
+ * Unpin up to @budget dead regions that have no lease, and complete the asynchronous requests that have finished.
+ *
+ * Cheap when there is nothing to do.
  *
  * Return: how many were unpinned, or -EINVAL.
  */
@@ -364,7 +371,9 @@ int pincache_progress(struct pincache *cache, unsigned budget);
 /**
  * A descriptor that polls readable when pincache_progress() may have work. The cache owns it: only poll it.
  *
- * Return: the descriptor, or -EINVAL.
+ * The first call makes it. Under PINCACHE_RECLAIM_THREAD it tells only of asynchronous requests.
+ *
+ * Return: the descriptor; -EINVAL; or from the first call -EMFILE, -ENOMEM, or -EAGAIN if a thread cannot start.
  */
 int pincache_fd(struct pincache *cache);
 
@@ -378,7 +387,7 @@ int pincache_fd(struct pincache *cache);
 int pincache_evict(struct pincache *cache, size_t bytes);
 
 /**
- * Unpin every region that has no lease. Leased regions stay cached.
+ * Unpin every region that has no lease, and give the cache's own free memory back. Leased regions stay cached.
  *
  * Also waits for unpins that other threads began, except inside a callback.
  *
@@ -396,9 +405,9 @@ int pincache_flush(struct pincache *cache);
 int pincache_get_stats(struct pincache *cache, struct pincache_stats *stats);
 
 /**
- * Print the statistics and the cached regions, for people to read.
+ * Print the statistics and the cached regions, and which of those are leased, for people to read.
  *
- * Return: 0, -EIO if @out could not be written, or -EINVAL.
+ * Return: 0, -EIO if @out could not be written, -ENOMEM or -EINVAL.
  */
 int pincache_dump(struct pincache *cache, FILE *out);
 

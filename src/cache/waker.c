@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
@@ -124,10 +125,13 @@ int waker_open_fd(struct waker *waker)
 {
     if (has_fd(waker))
         return waker->fd;
-    waker->fd = os_raise_descriptor(epoll_create1(EPOLL_CLOEXEC));
-    waker->event = waker->fd < 0 ? -1 : os_raise_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    /* TSan does not see the first number of each closed, so it must not see it opened: its reuse would be a race. */
+    waker->fd = os_raise_descriptor((int)syscall(SYS_epoll_create1, EPOLL_CLOEXEC));
+    waker->event = waker->fd < 0 ? -1 : os_raise_descriptor((int)syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
     waker->timer =
-        waker->event < 0 ? -1 : os_raise_descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+        waker->event < 0
+            ? -1
+            : os_raise_descriptor((int)syscall(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
     if (waker->timer < 0 || !add(waker->fd, waker->event) || !add(waker->fd, waker->timer)) {
         const int error = -errno;
 
