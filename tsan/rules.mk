@@ -27,11 +27,13 @@ build/thread/tsan/user: tsan/user.c build/thread/libpincache.so
 
 # The same program on the ordinary library, which is the one that is installed: user-COMPILER-SANITIZER.
 ORDINARY_USERS := $(addprefix build/tsan/user-,gcc-tsan clang-tsan gcc-asan clang-asan)
+USER_PRELOADS := build/libpincache-hooks.so build/libpincache.so
 
 ifeq ($(SANITIZE),)
 tsan-ordinary: $(ORDINARY_USERS) build/tsan/user-static hooks ## run a user's program with TSan and ASan on the ordinary library
 	@scripts/quietly 'tsan/check-user build/tsan/user-static' $(ORDINARY_USERS:%='tsan/check-user %') \
-	    $(ORDINARY_USERS:%='tsan/check-user % build/libpincache-hooks.so build/libpincache.so')
+	    $(ORDINARY_USERS:%='PINCACHE_MONITOR=wide tsan/check-user % $(USER_PRELOADS)') \
+	    'PINCACHE_MONITOR=hooks tsan/check-user build/tsan/user-gcc-tsan $(USER_PRELOADS)'
 else
 tsan-ordinary: | $(filter setup,$(MAKECMDGOALS))
 	@$(MAKE) --no-print-directory SANITIZE= $@
