@@ -111,10 +111,18 @@ static void put(struct hint_bucket *bucket, uint64_t hash, struct record *record
         set_way(bucket, way, hash, record);
 }
 
+/* Many regions die unused, so a short one gets its hint only from its first hit, through hints_repair(). */
+static bool is_hinted(const struct record *record)
+{
+    return record_state(record) & RECORD_EVER_HIT || hint_class_of(record);
+}
+
 static void put_all(struct hint_table table, struct record *record)
 {
     uint64_t keys[MAX_KEYS];
 
+    if (!is_hinted(record))
+        return;
     for (unsigned i = 0, count = keys_of(record, keys); i < count; i++)
         put(hint_bucket_in(table, keys[i]), keys[i], record, (uint8_t)keys[i] % HINT_WAYS);
 }
@@ -209,6 +217,8 @@ void hints_remove(struct hints *hints, const struct record *record)
 {
     uint64_t keys[MAX_KEYS];
 
+    if (!is_hinted(record))
+        return;
     for (unsigned i = 0, count = keys_of(record, keys); i < count; i++) {
         struct hint_bucket *const bucket = hints_bucket(hints, keys[i]);
 

@@ -129,7 +129,7 @@ static enum pin_result pin_region(struct miss *miss, bool may_merge, struct pinc
 {
     struct pincache *const cache = miss->cache;
     struct hazard *const hazard = miss->kind == KIND_ONCE ? NULL : search_hazard(cache, miss->request);
-    const struct publication made = publish(cache, miss->request, miss->kind, may_merge, !hazard);
+    const struct publication made = publish(cache, miss->request, miss->kind, may_merge, !hazard, miss->clear_in);
     enum pin_result result = PIN_NO_MEMORY;
 
     if (made.record) {
@@ -197,8 +197,14 @@ int miss_check_length(struct pincache *cache, const struct request *request)
 
 int miss_begin(struct miss *miss, struct pincache *cache, const struct request *request, struct pincache_lease **lease)
 {
-    enum search_result found = search(cache, request, lease);
+    enum search_result found = SEARCH_ABSENT;
 
+    /* A thread that has just missed is likely to miss again, and then one walk finds both that and its neighbours. */
+    miss->clear_in = 0;
+    if (!search_as_writer || !search_clear(cache, request, &miss->clear_in)) {
+        search_as_writer = false;
+        found = search(cache, request, lease);
+    }
     if (unlikely(found == SEARCH_UNSETTLED))
         for (struct wait wait = monitor_wait(); found == SEARCH_UNSETTLED && monitor_await(&wait);)
             found = search(cache, request, lease);

@@ -13,6 +13,7 @@ struct miss {
     int error;      /* the result so far */
     bool reached_backend;
     uint64_t pin_ticks;
+    uint64_t clear_in; /* 0, or see search_clear() */
     struct pressure pressure;
 };
 

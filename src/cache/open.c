@@ -124,6 +124,7 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
         destroy(made);
         return error;
     }
+    lsan_add_root(made, offsetof(struct pincache, hazards));
     check_open(made);
     list_add(made);
     debug_open(&made->messages);
@@ -188,6 +189,7 @@ static int shut_down(struct pincache *cache)
     diagnosis_close(cache->diagnosis);
     list_remove(cache);
     check_close(cache);
+    lsan_remove_root(cache, offsetof(struct pincache, hazards));
     destroy(cache);
     return failed ? -EIO : 0;
 }

@@ -22,6 +22,7 @@ struct plan {
     struct interval range, hull;
     uint64_t flags;
     bool counted;
+    uint64_t clear_in; /* as for publish() */
 };
 
 static unsigned rights_of(unsigned flags)
@@ -112,6 +113,8 @@ static void find_neighbours(struct neighbours *met, const struct node *root, con
     met->sources = (struct merge_sources){0};
     met->dead_count = 0;
     met->any_overlap = false;
+    if (tree_version(root) == plan->clear_in)
+        return;
     if (unlikely(!meet(met, root, plan, plan->range.base - (plan->range.base != 0), above))) {
         met->any_overlap = true;
         meet(met, root, plan, above, above);
@@ -130,7 +133,11 @@ static bool draft_record(struct draft *draft, struct record *record, struct neig
         }
     }
     met->swept_count = draft_sweep(draft, is_dead, met->swept);
-    return met->swept_count >= 0 && !draft_insert(draft, record_interval(record));
+    if (met->swept_count < 0 || draft_insert(draft, record_interval(record)))
+        return false;
+    if (!met->any_overlap && !(record_state(record) & RECORD_MERGED))
+        draft_note_alone(draft, record_interval(record));
+    return true;
 }
 
 /* Put @record in the tree, in place of the dead that were @met. Returns false if memory ran out. */
@@ -181,7 +188,7 @@ static struct publication publish_in_tree(struct pincache *cache, struct plan *p
 }
 
 struct publication publish(struct pincache *cache, const struct request *request, enum kind kind, bool may_merge,
-                           bool counted)
+                           bool counted, uint64_t clear_in)
 {
     const struct interval bytes = request_bytes(request);
     struct plan plan = {
@@ -191,6 +198,7 @@ struct publication publish(struct pincache *cache, const struct request *request
         .range = kind == KIND_ONCE || kind == KIND_TAGGED ? bytes : cache_pages(cache, bytes),
         .hull = bytes,
         .counted = counted,
+        .clear_in = clear_in,
     };
 
     if (kind != KIND_ONCE)

@@ -13,9 +13,10 @@ struct publication {
 
 /*
  * Make a record of @kind for @request. Unless it is for one use, it is pending and in the tree, and if @may_merge it is
- * widened over its neighbours as far as credit and the quota allow. @counted is as for record_init().
+ * widened over its neighbours as far as credit and the quota allow. @counted is as for record_init(). @clear_in
+ * is 0, or comes from search_clear() and spares the search for neighbours.
  */
 struct publication publish(struct pincache *cache, const struct request *request, enum kind kind, bool may_merge,
-                           bool counted);
+                           bool counted, uint64_t clear_in);
 
 #endif

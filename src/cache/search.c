@@ -170,6 +170,26 @@ enum search_result search(struct pincache *cache, const struct request *request,
     return SEARCH_FOUND;
 }
 
+bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in)
+{
+    enum { STEPS = 4 };
+    const struct interval pages = cache_pages(cache, request_bytes(request));
+    const struct srcu_reader reader = srcu_read_lock();
+    const struct node *const root = tree_root(&cache->tree);
+    bool clear = pages.bound != UINTPTR_MAX;
+    unsigned met = 0;
+    struct walk walk;
+
+    walk_overlapping(&walk, root, pages.base - (pages.base != 0), pages.bound + 1);
+    while (clear && walk_next(&walk))
+        clear = ++met <= STEPS && !(record_state(walk.at.value) & RECORD_LIVE &&
+                                    record_covers(walk.at.value, request->addr, request->length));
+    if (clear && !met)
+        *clear_in = tree_version(root);
+    srcu_read_unlock(reader);
+    return clear;
+}
+
 bool search_pending(const struct pincache *cache, const struct request *request)
 {
     const struct srcu_reader reader = srcu_read_lock();

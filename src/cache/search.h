@@ -13,6 +13,12 @@ enum search_result {
 
 enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
 
+/*
+ * For a thread that expects to miss. Returns whether no live region covers @request, so that search() is needless. If
+ * no region even touches its pages, *@clear_in is set to the tree_version() in which that was so.
+ */
+bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in);
+
 /* Whether another thread is pinning a region that would serve @request. */
 bool search_pending(const struct pincache *cache, const struct request *request);
 

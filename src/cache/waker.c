@@ -125,7 +125,7 @@ int waker_open_fd(struct waker *waker)
 {
     if (has_fd(waker))
         return waker->fd;
-    /* TSan does not see the first number of each closed, so it must not see it opened: its reuse would be a race. */
+    /* Raw calls, as os_raise_descriptor() closes by one: TSan would take the reuse of those numbers for a race. */
     waker->fd = os_raise_descriptor((int)syscall(SYS_epoll_create1, EPOLL_CLOEXEC));
     waker->event = waker->fd < 0 ? -1 : os_raise_descriptor((int)syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
     waker->timer =
