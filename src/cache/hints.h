@@ -1,9 +1,9 @@
 /*
  * Hints: a hash table from a piece of the address space to the records that were last found there.
  *
- * A piece is a power of two of pages, and each such size is a class. Every region is hinted at
- * its first page, in class 0. A longer one is also hinted at the two or three pieces of its own class that it touches,
- * so that any offset in it can be found without the tree.
+ * A piece is a power of two of pages, and each such size is a class. A region is hinted at its first page, in class 0,
+ * and a short one only from its first hit. A longer one is also hinted at the two or three pieces of its own class that
+ * it touches, so that any offset in it can be found without the tree.
  *
  * A hint promises nothing but that it points at a record, so racing writers may lose or mix entries, and a reader needs
  * no read section. A table stays mapped until the cache closes. The child of a fork finds it empty, which keeps the

@@ -123,10 +123,10 @@ static bool sort(struct pincache *cache)
 /* Leave the waker telling what remains. Under the lock. */
 static void schedule(struct reclaim *reclaim, bool any_new)
 {
-    const bool waiting = reclaim->waiting.length != 0;
+    const bool waiting = reclaim->waiting.length || atomic_load_explicit(&reclaim->polling, memory_order_relaxed);
 
     atomic_store_explicit(&reclaim->queued, waiting || reclaim->ready.length, memory_order_relaxed);
-    waker_retry(&reclaim->waker, !waiting && !reclaim->polling ? RETRY_NEVER : any_new ? RETRY_SOON : RETRY_LATER);
+    waker_retry(&reclaim->waker, !waiting ? RETRY_NEVER : any_new ? RETRY_SOON : RETRY_LATER);
     if (reclaim->ready.length)
         reclaim_announce(reclaim);
 }
@@ -134,7 +134,7 @@ static void schedule(struct reclaim *reclaim, bool any_new)
 void reclaim_keep_polling(struct reclaim *reclaim, bool polling, bool anew)
 {
     pthread_mutex_lock(&reclaim->lock);
-    reclaim->polling = polling;
+    atomic_store_explicit(&reclaim->polling, polling, memory_order_relaxed);
     schedule(reclaim, anew);
     pthread_mutex_unlock(&reclaim->lock);
 }

@@ -32,9 +32,9 @@ struct reclaim {
     struct two_phase unpinning; /* the threads that may unpin, or that close must wait for on other grounds */
     pthread_mutex_t lock;       /* over the two queues, the waker's timer, the cache's scan, and the CLOCK hand */
     struct queue ready, waiting;
-    bool polling;           /* see reclaim_keep_polling() */
+    _Atomic bool polling;   /* see reclaim_keep_polling() */
     _Atomic uint64_t stuck; /* records whose last unpin failed */
-    _Atomic bool queued;    /* whether either queue may have records */
+    _Atomic bool queued;    /* whether a pass has anything to do but empty the inbox */
     _Atomic bool stopping;  /* the cache is closing, and will unpin what is left itself */
 };
 

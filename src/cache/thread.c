@@ -15,6 +15,9 @@ static void reclaim_and_rest(struct pincache *cache, int64_t next_sweep)
     struct reclaim *const reclaim = &cache->reclaim;
 
     reclaim_pass(cache, UINT_MAX);
+    /* The timer is this thread's, but only the program's call of progress can serve the request that waits. */
+    if (atomic_load_explicit(&reclaim->polling, memory_order_relaxed))
+        waker_signal(&reclaim->waker);
     /* While misses come so fast that they reclaim, joining in would only fight them for the root. */
     do
         clock_sleep(REST);

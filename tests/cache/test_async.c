@@ -87,7 +87,8 @@ TEST(test_a_miss_is_pinned_elsewhere_and_completes_inside_progress)
     }
 }
 
-static struct recorder *open_four_pages(bool by_backend, uint64_t flags, struct capacity *capacity)
+static struct recorder *open_four_pages(bool by_backend, uint64_t flags, enum pincache_reclaim reclaim,
+                                        struct capacity *capacity)
 {
     struct recorder *const recorder = recorder_new();
     struct pincache_config config = recorder_config(recorder, PINCACHE_MONITOR_HOST);
@@ -98,16 +99,17 @@ static struct recorder *open_four_pages(bool by_backend, uint64_t flags, struct 
     recorder->shared = capacity;
     recorder->backend.flags = flags;
     config.max_bytes = recorder->max_bytes = by_backend ? 0 : 4 * PAGE;
-    config.reclaim = PINCACHE_RECLAIM_MANUAL;
+    config.reclaim = reclaim;
     CHECK(pincache_open(&config, &recorder->cache) == 0);
     return recorder;
 }
 
 TEST(test_requests_that_lack_room_wait_in_order_and_hold_no_other_back)
 {
-    for (unsigned way = 0; way < 4; way++) {
+    for (unsigned way = 0; way < 8; way++) {
         struct capacity capacity;
-        struct recorder *const recorder = open_four_pages(way % 2, way / 2 * PINCACHE_BACKEND_OWN_THREADS, &capacity);
+        struct recorder *const recorder =
+            open_four_pages(way & 1, way & 2 ? PINCACHE_BACKEND_OWN_THREADS : 0, way / 4, &capacity);
         struct pincache_lease *const held = lease_on(recorder, fake_page(0), 2 * PAGE, 0);
         struct completion large, small;
 
@@ -151,7 +153,7 @@ TEST(test_a_request_that_can_never_fit_fails)
 
     setenv("PINCACHE_LOG", "off", 1);
     for (int by_backend = 0; by_backend < 2; by_backend++) {
-        struct recorder *const recorder = open_four_pages(by_backend, 0, &capacity);
+        struct recorder *const recorder = open_four_pages(by_backend, 0, PINCACHE_RECLAIM_MANUAL, &capacity);
 
         use(recorder, fake_page(100), PAGE, 0);
         const int error = submit(recorder, fake_page(0), 5 * PAGE, &completion);
@@ -175,7 +177,8 @@ static int pin_on_this_thread(struct recorder *recorder, struct registration *re
 TEST(test_a_backend_with_its_own_threads_is_called_only_by_progress)
 {
     struct capacity capacity;
-    struct recorder *const recorder = open_four_pages(false, PINCACHE_BACKEND_OWN_THREADS, &capacity);
+    struct recorder *const recorder =
+        open_four_pages(false, PINCACHE_BACKEND_OWN_THREADS, PINCACHE_RECLAIM_MANUAL, &capacity);
     pthread_t self = pthread_self();
     struct completion completion;
 
