@@ -1,8 +1,8 @@
 #include "monitor/hooks.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <pincache/pincache.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -202,15 +202,14 @@ void hooks_detach(void)
 }
 
 /*
- * rt_sigprocmask reads the new mask before it looks at its first argument. So with an invalid one it changes nothing,
- * and its error tells whether the address is readable. No kernel lacks the call, and no sandbox forbids it.
+ * Have the kernel compare the word at @addr, and then wake and requeue no waiters. That changes nothing, and fails with
+ * EFAULT if the word is unreadable. No kernel lacks the call, and no sandbox forbids it.
  */
 static bool is_readable(uintptr_t addr)
 {
-    /* A null pointer would mean "no new mask". */
-    const uintptr_t word = addr & ~(uintptr_t)7;
+    const uintptr_t word = addr - addr % sizeof(uint32_t);
 
-    return word && syscall(SYS_rt_sigprocmask, -1L, word, NULL, (long)(NSIG / 8)) == -1 && errno == EINVAL;
+    return syscall(SYS_futex, word, (long)FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, word, 0L) >= 0 || errno == EAGAIN;
 }
 
 int hooks_can_watch(uintptr_t first, uintptr_t last)

@@ -17,11 +17,12 @@ static struct recorder *recorder;
 static char *memory, *used;
 static size_t mapping_size, block_size;
 static struct stop monitor;
-static counter go;
+static counter started, go;
 static pthread_t releaser;
 
 static void *release_when_told(void *is_block)
 {
+    set(&started, 1);
     WAIT_UNTIL(get(&go));
     if (is_block)
         free(memory);
@@ -36,11 +37,14 @@ static void open_cache(bool block)
         lacks("reuse of an address at will", EOPNOTSUPP);
     recorder = open_watching();
     CHECK(stats_of(recorder->cache).hooks);
+    set(&started, 0);
     set(&go, 0);
     set(&monitor.arrived, 0);
     set(&monitor.open, 0);
     /* First, so that its stack cannot take the address. */
     releaser = spawn(release_when_told, block ? &block : NULL);
+    /* Its start resets the pages near its stack. */
+    WAIT_UNTIL(get(&started));
     mapping_size = PAGE;
     block_size = BLOCK_SIZE;
 }

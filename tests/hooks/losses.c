@@ -309,7 +309,7 @@ struct stack_user {
 
 __attribute__((noinline)) static void use_the_stack(struct stack_user *user)
 {
-    char buffer[SIZE];
+    char buffer[MAX_LOSS_SIZE];
 
     fill_and_hit(user->trial, buffer);
     set(&user->buffer, (uintptr_t)buffer);

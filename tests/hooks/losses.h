@@ -4,8 +4,9 @@
 
 #include "support/reuse.h"
 
-/* The length of each buffer. */
-#define LOSS_SIZE (MIB / 4)
+/* The length of each buffer, and the most that this is on any machine. */
+#define LOSS_SIZE (4 * PAGE)
+#define MAX_LOSS_SIZE (MIB / 4)
 
 struct trial {
     struct pincache *cache;

@@ -12,7 +12,7 @@ static const enum pincache_monitor monitors[] = {PINCACHE_MONITOR_HOOKS, PINCACH
 static struct io_uring ring;
 static struct device device;
 static struct loopback loopback;
-static char source[LOSS_SIZE];
+static char source[MAX_LOSS_SIZE];
 
 static void fill_by_uring(struct pincache *cache, char *buffer, size_t length, char byte)
 {

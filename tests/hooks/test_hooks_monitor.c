@@ -106,7 +106,7 @@ TEST(test_a_region_is_dead_before_the_kernel_takes_its_pages)
     }
 }
 
-static char static_data[SIZE] = {1}, static_zeros[SIZE];
+static char static_data[MAX_LOSS_SIZE] = {1}, static_zeros[MAX_LOSS_SIZE];
 
 static char *map_shared(int fd)
 {
@@ -118,7 +118,7 @@ static void hit_on_every_kind(void *unused)
     deny_userfaultfd();
     const struct trial trial = open_trial(PINCACHE_MONITOR_WIDE);
     const int segment = shmget(IPC_PRIVATE, SIZE, 0600), file = memfd_create("window", 0);
-    char stack[SIZE];
+    char stack[MAX_LOSS_SIZE];
 
     (void)unused;
     CHECK(ftruncate(file, SIZE) == 0);
@@ -378,6 +378,14 @@ TEST(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child)
     recorder_close(recorder);
 }
 
+/* The debugger stops here first, since the library calls munmap too. */
+void unmap_page(char *page);
+
+__attribute__((noinline)) void unmap_page(char *page)
+{
+    CHECK(munmap(page, PAGE) == 0);
+}
+
 static void unmap_for_ever(struct crew *crew, size_t index)
 {
     (void)index;
@@ -385,7 +393,7 @@ static void unmap_for_ever(struct crew *crew, size_t index)
         char *const page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
         use(recorder, page, PAGE, 0);
-        CHECK(munmap(page, PAGE) == 0);
+        unmap_page(page);
         if (bump(crew->shared) % 16 == 0)
             usleep(100);
     }
@@ -441,8 +449,9 @@ TEST(test_gdb_attaches_and_steps_over_munmap_with_the_other_threads_stopped)
     const pid_t child = start_unmapper(unmaps);
 
     snprintf(command, sizeof(command),
-             "DEBUGINFOD_URLS= gdb -nx -batch -readnever -iex 'set auto-load off' -p %d -ex 'break *munmap' "
-             "-ex continue -ex delete -ex 'set scheduler-locking on' -ex finish -ex 'info symbol $pc' 2>&1",
+             "DEBUGINFOD_URLS= gdb -nx -batch -readnever -iex 'set auto-load off' -p %d -ex 'tbreak *unmap_page' "
+             "-ex continue -ex 'set scheduler-locking on' -ex 'tbreak *munmap' -ex continue -ex finish "
+             "-ex 'info symbol $pc' 2>&1",
              child);
     FILE *const gdb = popen(command, "r"); /* NOLINT(cert-env33-c): a fixed command */
     output[fread(output, 1, sizeof(output) - 1, gdb)] = '\0';
@@ -450,7 +459,7 @@ TEST(test_gdb_attaches_and_steps_over_munmap_with_the_other_threads_stopped)
     end_unmapper(child, unmaps);
     if (WEXITSTATUS(status) == 127 || strstr(output, "ptrace: Operation not permitted"))
         lacks("gdb", WEXITSTATUS(status) == 127 ? ENOENT : EPERM);
-    if (!strstr(output, "\nunmap_for_ever + "))
+    if (!strstr(output, "\nunmap_page + "))
         fail_msg("%s", output);
 }
 
