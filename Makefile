@@ -45,7 +45,7 @@ declares = $(or $(filter setup,$(MAKECMDGOALS)),$(shell $(CC) $(CPPFLAGS) $(CFLA
     2>/dev/null | grep -ow $(2)))
 BACKENDS := $(if $(call declares,infiniband/verbs.h,ibv_reg_mr),verbs) \
     $(if $(call declares,liburing.h,io_uring_register_buffers_sparse),uring) \
-    $(if $(call declares,rdma/fi_domain.h,fi_mr_regattr),fabric)
+    $(if $(call declares,rdma/fi_domain.h,FI_HMEM_SYSTEM),fabric)
 ifneq ($(filter-out $(ALL_BACKENDS),$(BACKENDS)),)
 $(error BACKENDS may hold verbs, uring and fabric, not "$(filter-out $(ALL_BACKENDS),$(BACKENDS))")
 endif
