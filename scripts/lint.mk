@@ -8,10 +8,10 @@ SCRIPTS = $(shell grep -rlE -m1 '^.(!/bin/(ba)?sh| shellcheck shell=)' $(SOURCE_
 TIDY_TARGETS := $(addprefix tidy/,$(filter-out $(UNTIDY_FILES),$(filter %.c,$(C_FILES))))
 PACKAGES_lint += libcmocka-dev clang clang-format clang-tidy shellcheck $(PEER_PACKAGES)
 PACKAGES_format += clang-format
-LINTERS := lint-format lint-types lint-orders lint-cycles lint-scripts $(TIDY_TARGETS)
+LINTERS := lint-format lint-types lint-orders lint-cycles lint-links lint-scripts $(TIDY_TARGETS)
 
 .PHONY: lint format $(LINTERS)
-lint: $(LINTERS) ## run clang-format, clang-tidy, shellcheck, the type check and the check for cycles
+lint: $(LINTERS) ## run clang-format, clang-tidy, shellcheck, and check types, cycles and links
 format $(LINTERS): | $(filter setup,$(MAKECMDGOALS))
 
 format: ## reformat the C and C++ code
@@ -37,6 +37,9 @@ CYCLE_GROUPS := core hooks $(ALL_BACKENDS) $(patsubst %/,%,$(wildcard integratio
 cycle_objects = $(call objects,$(if $(filter core,$(1)),$(CORE_SOURCES),$(wildcard src/$(1)/*.c $(1)/*.c)))
 lint-cycles: $(foreach group,$(CYCLE_GROUPS),$(call cycle_objects,$(group)))
 	$(foreach group,$(CYCLE_GROUPS),scripts/find-cycles $(call cycle_objects,$(group)) &&) :
+
+lint-links:
+	scripts/find-broken-links *.md docs/*.md
 
 lint-scripts:
 	shellcheck $(SCRIPTS)

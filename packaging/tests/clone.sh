@@ -55,20 +55,6 @@ test_the_examples_of_the_manual_work() {
     done
 }
 
-test_the_links_of_the_manual_lead_somewhere() {
-    local page link file
-    for page in ./README.md docs/*.md; do
-        while read -r link; do
-            file=${link%#*}
-            file=${file:+${page%/*}/$file}
-            [[ -e ${file:=$page} ]] || fail "${page##*/} links to $link, which does not exist"
-            [[ $link != *'#'* ]] ||
-                has "^${link#*#}\$" sed -nE '/^#+ /{s/^#+ //; s/[^[:alnum:] _-]//g; s/ /-/g; s/.*/\L&/p}' "$file"
-        done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page" || :)
-    done
-}
-
-test_the_links_of_the_manual_lead_somewhere
 functions=$(declared_functions)
 make
 touch "$work/built"
