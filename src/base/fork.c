@@ -15,9 +15,9 @@ bool fork_wipe(void *pages, size_t size)
     return madvise(pages, size, MADV_WIPEONFORK) == 0;
 }
 
-void *fork_wipe_static(char *room)
+void *fork_wipe_static(char *space)
 {
-    char *const pages = room + -(uintptr_t)room % FORK_SPAN;
+    char *const pages = space + -(uintptr_t)space % FORK_SPAN;
     const int saved_errno = errno;
 
     if (!fork_wipe(pages, FORK_SPAN))

@@ -24,17 +24,17 @@
 #define FORK_WIPED(type, name)                                              \
     static union {                                                          \
         type state;                                                         \
-        char room[2 * FORK_SPAN];                                           \
+        char space[2 * FORK_SPAN];                                          \
     } name##_pages;                                                         \
     static __typeof__(type) *(name) = &name##_pages.state;                  \
     __attribute__((constructor(101))) static void name##_wipe_on_fork(void) \
     {                                                                       \
-        (name) = fork_wipe_static(name##_pages.room);                       \
+        (name) = fork_wipe_static(name##_pages.space);                      \
     }                                                                       \
     _Static_assert(sizeof(type) <= FORK_SPAN, "it fits the span that is wiped")
 
-/* The aligned FORK_SPAN bytes in @room, which is twice as long. */
-void *fork_wipe_static(char *room);
+/* The aligned FORK_SPAN bytes in @space, which is twice as long. */
+void *fork_wipe_static(char *space);
 
 /* Have the kernel zero these private anonymous pages in every child. */
 bool fork_wipe(void *pages, size_t size);

@@ -31,7 +31,7 @@ THREAD_LOCAL bool os_private_descriptors;
 /* A whole number of pages on every supported machine. */
 #define GUARD_SIZE ((size_t)64 << 10)
 
-/* As they were when the library was loaded. The set has room for the 8,192 CPUs that Linux allows. */
+/* As they were when the library was loaded. The set can hold the 8,192 CPUs that Linux allows. */
 static cpu_set_t process_cpus[8192 / CPU_SETSIZE];
 static size_t tls_size;
 

@@ -17,9 +17,12 @@ host() {
 guest() {
     local name
     [[ ! $sanitized ]] || return 0
-    for name in lost_pages unwatchable forbidden race kinds extents; do
+    for name in lost_pages unwatchable forbidden race extents; do
         try "$tests/test_$name"
     done
+    # The guest is ours to change. Other suites may have reserved pages too.
+    echo $(($(</proc/sys/vm/nr_hugepages) + 4)) >/proc/sys/vm/nr_hugepages
+    try TEST_HUGE_PAGES=1 "$tests/test_kinds"
     try TEST_SHRINK=10 TEST_ONLY='*_last_close*' "$tests/test_footprint"
     try TEST_SHRINK=10 TEST_ONLY='*_one_mapping' "$tests/test_heaps"
 }

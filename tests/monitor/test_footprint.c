@@ -1,5 +1,7 @@
 /* What the whole library takes from its process: descriptors, threads and locked memory, and that it gives them back.
  */
+#include <pincache/pool.h>
+#include <pincache/tree.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -261,6 +263,24 @@ TEST(test_a_cache_locks_little_under_mlockall)
     in_child(lock_the_future, NULL);
 }
 
+static void retire_nothing(void *value, void *context)
+{
+    (void)value;
+    (void)context;
+}
+
+static void use_a_pool(struct pincache *cache)
+{
+    const struct pincache_region *region;
+    struct pincache_pool *pool;
+    void *block;
+
+    CHECK(pincache_pool_create(
+              cache, &(struct pincache_pool_config){.struct_size = sizeof(struct pincache_pool_config)}, &pool) == 0);
+    CHECK(pincache_pool_alloc(pool, 64, 64, &block, &region) == 0 && pincache_pool_free(pool, block) == 0);
+    pincache_pool_destroy(pool);
+}
+
 TEST(test_nothing_remains_after_the_last_close)
 {
     require_monitor();
@@ -271,13 +291,17 @@ TEST(test_nothing_remains_after_the_last_close)
         struct recorder *const first = open_kernel(PINCACHE_RECLAIM_THREAD);
         struct recorder *const second = open_kernel(PINCACHE_RECLAIM_MANUAL);
         char *const memory = map_pages(1);
+        struct pincache_tree *tree;
 
-        CHECK(pincache_fd(second->cache) >= 0);
+        CHECK(pincache_fd(second->cache) >= 0 && pincache_tree_create(retire_nothing, NULL, &tree) == 0);
+        CHECK(pincache_tree_insert(tree, 1, 2, memory, 0) == 0 && pincache_tree_delete(tree, 1, 2, memory) == 0);
+        use_a_pool(first->cache);
         use_and_hit(first, memory, PAGE);
         recorder_close(first);
         check_no_stale_key(second, memory);
         use_and_hit(second, memory, PAGE);
         recorder_close(second);
+        pincache_tree_destroy(tree);
         /* This succeeds only in a process of one thread, and a sanitizer has threads of its own. */
         assert_true(SANITIZED || unshare(CLONE_THREAD) == 0);
         assert_int_equal(each_thread(NULL), 0);

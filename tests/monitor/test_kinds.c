@@ -47,13 +47,15 @@ TEST(test_unreadable_memory_is_registered_for_each_use)
     recorder_close(recorder);
 }
 
-/* It needs no huge pages from the machine for as long as nobody touches it. */
+/* It is touched only if TEST_HUGE_PAGES says that the machine has huge pages to give. */
 static char *map_huge(char *addr, size_t length, int flags, int fd)
 {
     char *const memory = mmap(addr, length, READ_WRITE, flags | MAP_HUGETLB | MAP_NORESERVE, fd, 0);
 
     if (memory == MAP_FAILED)
         lacks("hugetlb", errno);
+    if (getenv("TEST_HUGE_PAGES"))
+        memory[0] = memory[length - 1] = 1;
     return memory;
 }
 

@@ -113,7 +113,7 @@ TEST(test_the_same_race_finds_stale_hits_without_the_probe)
 {
     uint64_t hits = 0;
 
-    /* The hooks report what comes from mmap themselves. */
+    /* The hooks themselves invalidate what comes from mmap. */
     assert_true(run(4, 250000, getenv("TEST_HOOKS"), true, &hits) > 0);
 }
 
