@@ -59,7 +59,7 @@ static void free_abandoned(void)
 
 /* Have another thread free @block, and return as soon as its first page has gone, when its event may still be unread.
  */
-static void abandon(char *block)
+static void abandon(void *block)
 {
     void *const page = (void *)((uintptr_t)block & -PAGE);
     unsigned char resident;

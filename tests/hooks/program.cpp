@@ -3,7 +3,8 @@
 // Usage: program hooks|wide|host
 //
 // It replaces its buffers in many ways, and has io_uring fill each through a cache with that monitor. Every
-// transfer must land, and every second one must hit. Under host, the control, nobody invalidates, and some must be lost.
+// transfer must land, and every second one must hit. Under host, the control, nobody invalidates, and some must be
+// lost.
 #include <dlfcn.h>
 #include <liburing.h>
 #include <malloc.h>
@@ -26,7 +27,8 @@ void mi_collect(bool force) __attribute__((weak));
 void purge_sanitizer() __asm__("__sanitizer_purge_allocator") __attribute__((weak));
 }
 
-namespace {
+namespace
+{
 
 constexpr size_t SIZE = 512 << 10;
 constexpr std::align_val_t ALIGNMENT{4096};

@@ -59,6 +59,7 @@ TEST(test_every_loss_kills_the_region_under_wide)
 
 static char *doomed;
 
+/* The signal is synchronous, and comes where the library holds no lock. */
 static void judge_in_the_call(int number)
 {
     const bool stale_hit = is_in(recorder->cache, doomed, SIZE);
@@ -80,7 +81,7 @@ static void trap(char *buffer, long system_call)
     const struct sock_fprog program = {ARRAY_SIZE(steps), steps};
 
     doomed = buffer;
-    signal(SIGSYS, judge_in_the_call);
+    CHECK(sigaction(SIGSYS, &(struct sigaction){.sa_handler = judge_in_the_call}, NULL) == 0);
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }
 
@@ -180,6 +181,17 @@ TEST(test_unreadable_memory_is_not_cached)
     recorder_close(recorder);
 }
 
+/* Free a block, and say whether its address still hits. */
+static bool hits_after_free(char *block, size_t length)
+{
+    /* Volatile, or the compiler would take the look-up for a use of the block. */
+    const volatile uintptr_t addr = (uintptr_t)block;
+
+    free(block);
+    return is_in(recorder->cache, (const void *)addr,
+                 length); /* NOLINT(clang-analyzer-unix.Malloc): only the address */
+}
+
 /* Three blocks in one page, in the order of their addresses. The others that it takes stay allocated. */
 static void find_neighbours(char *block[3])
 {
@@ -200,7 +212,6 @@ TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
 
     open_trial(PINCACHE_MONITOR_HOOKS);
     find_neighbours(block);
-    const volatile uintptr_t cached = (uintptr_t)block[1];
     use_and_hit(recorder, block[1], 200);
     HOOKS_SHARED->wrappers_reached();
     free(block[0]);
@@ -208,8 +219,7 @@ TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
     /* The filter alone has answered. */
     assert_false(HOOKS_SHARED->wrappers_reached() & WRAPPER_FREE);
     assert_true(is_in(recorder->cache, block[1], 200));
-    free(block[1]);
-    const bool stale_hit = is_in(recorder->cache, (const void *)cached, 200);
+    const bool stale_hit = hits_after_free(block[1], 200);
     CHECK(!stale_hit);
     recorder_close(recorder);
 }
@@ -221,16 +231,14 @@ TEST(test_a_merged_region_dies_with_any_of_its_blocks)
     open_trial(PINCACHE_MONITOR_HOOKS);
     for (size_t victim = 0; victim < BLOCKS; victim++) {
         char *block[BLOCKS];
-        uintptr_t addr[BLOCKS];
 
         for (size_t i = 0; i < BLOCKS; i++)
-            addr[i] = (uintptr_t)(block[i] = malloc(LENGTH));
+            block[i] = malloc(LENGTH);
         for (size_t i = 0; i < BLOCKS; i++)
             use(recorder, block[i], LENGTH, 0);
         /* The sources of the merges go, and with them their part of the filter. */
         assert_true(pincache_progress(recorder->cache, 16) >= 0);
-        free(block[victim]);
-        assert_false(is_in(recorder->cache, (const void *)addr[victim], LENGTH));
+        assert_false(hits_after_free(block[victim], LENGTH));
         for (size_t i = 0; i < BLOCKS; i++)
             if (i != victim)
                 free(block[i]);
@@ -503,7 +511,8 @@ TEST(test_open_says_why_the_hooks_cannot_work)
     const int error = pincache_open(&config, &refused->cache);
     const char *const message = capture_end();
     assert_int_equal(error, -EOPNOTSUPP);
-    assert_non_null(strstr(message, getenv("TEST_REFUSAL")));
+    const char *const cause = getenv("TEST_REFUSAL");
+    assert_true(cause && strstr(message, cause));
     unsetenv("PINCACHE_MONITOR");
     free(refused);
 

@@ -45,7 +45,7 @@ static int note_generations(struct recorder *recorder, struct registration *regi
 }
 
 /* The first lease would be the stale one. The second is a hit, unless a neighbour has killed a merged region. */
-static void use_as(struct race *race, char *memory, uint64_t generation)
+static void use_as(struct race *race, const char *memory, uint64_t generation)
 {
     uint64_t *const word = (uint64_t *)(((uintptr_t)memory & -PAGE) + WORD);
 
