@@ -65,7 +65,7 @@ int maps_query(int maps, uintptr_t addr, struct mapping *mapping)
     *mapping = (struct mapping){
         .start = query.start,
         .end = query.end,
-        .protection = query.mapping_flags & QUERY_PROTECTION,
+        .protection = (int)(query.mapping_flags & QUERY_PROTECTION),
         .device = makedev(query.major, query.minor),
         .inode = query.inode,
         .offset = query.offset,

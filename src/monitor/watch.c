@@ -42,7 +42,7 @@ static void cursor_begin(struct cursor *cursor, int maps)
 {
     cursor->maps = maps;
     cursor->scanning = false;
-    cursor->at.end = 0;
+    cursor->at = (struct mapping){0};
 }
 
 static void cursor_end(const struct cursor *cursor)
