@@ -86,7 +86,7 @@ static void run_episode(void *argument)
     static const struct world world = {send, observe};
 
     episode = argument;
-    signal(SIGALRM, hung);
+    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = hung}, NULL) == 0);
     alarm(PATIENCE);
     host_begin(&world, episode->random);
     if (episode->monitor_name)
@@ -144,7 +144,7 @@ int main(int argc, char **argv)
 {
     char *rest = NULL;
     const double seconds = argc > 2 ? strtod(argv[1], &rest) : 0;
-    bool understood = seconds > 0 && seconds < 1e9 && !*rest;
+    bool understood = rest && seconds > 0 && seconds < 1e9 && !*rest;
 
     for (int i = 2; i < argc; i++)
         understood &= monitor_called(argv[i]) != PINCACHE_MONITOR_AUTO;

@@ -48,7 +48,7 @@ TEST(test_wide_caches_every_kind_of_memory_until_it_goes)
     assert_int_equal(madvise(shared, PAGE, MADV_REMOVE), 0);
     assert_false(is_cached(recorder, shared, PAGE, 0));
     free(block);
-    assert_false(is_cached(recorder, (const void *)block_address, MIB, 0));
+    assert_false(is_cached(recorder, (const void *)block_address, MIB, 0)); // NOLINT(clang-analyzer-unix.Malloc)
     recorder_close(recorder);
     unmap_pages(private, PAGES);
     unmap_pages(shared, PAGES);
