@@ -49,6 +49,8 @@ int backend_pin(struct pincache *cache, struct record *record, uint64_t *ticks)
 
     /* Pairs with backend_unpin(): the unpin that made the room comes before the pin that fills it. */
     tsan_acquire(&cache->quota);
+    /* Pairs with the release below: a pin that failed has read this record in its last life. */
+    tsan_acquire(&record->region);
     callback_enter(&frame, cache);
     const int error = as_error(backend->pin(backend->context, &record->region));
     record->key = !error && backend->key ? backend->key(backend->context, &record->region) : 0;

@@ -26,6 +26,8 @@ void reclaim_enqueue(struct reclaim *reclaim, struct record *record)
 
 bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, enum cause cause)
 {
+    /* Pairs with backend_unpin(). */
+    tsan_release(record);
     const uint64_t before = record_kill(record, when, cause);
 
     if ((before & (RECORD_LIVE | RECORD_PARKED)) != RECORD_LIVE)

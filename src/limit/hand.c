@@ -54,6 +54,7 @@ static bool visit(struct hunt *hunt, struct record *record)
     }
     if (hazard_set_has(hunt->hazards, record))
         return true;
+    WEAK_POINT("before-park");
     if (record_leases(state) && reclaim_park(hunt->cache, record, RECORD_LIVE)) {
         hunt->any_parked = true;
         drop(&hunt->cache->hand, record);
