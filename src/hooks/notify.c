@@ -1,28 +1,12 @@
 #include "hooks/notify.h"
 
-#include "hooks/next.h"
-
 /* For a block of more granules, searching the caches is as quick as reading the filter. */
 enum { MAX_FILTERED_GRANULES = 64 };
 
 _Alignas(CACHE_LINE) _Atomic uint8_t page_states[VALIDATION_ENTRIES];
+_Atomic(monitor_listener *) validating_listener;
+_Atomic(const struct hooks_monitor *) current_monitor;
 THREAD_LOCAL unsigned wrappers_reached;
-
-static unsigned take_wrappers_reached(void)
-{
-    const unsigned reached = wrappers_reached;
-
-    wrappers_reached = 0;
-    return reached;
-}
-
-_Alignas(CACHE_LINE) struct hooks_shared shared = {
-    .pages = page_states,
-    .wrappers_reached = take_wrappers_reached,
-    .watch_frees = watch_frees,
-};
-
-EXPORTED struct hooks_shared *const HOOKS_SHARED = &shared;
 
 /* The last byte of a range that is not empty. The caller's arguments are unchecked, so the sum may overflow. */
 static uintptr_t last_of(uintptr_t first, size_t length)
@@ -59,7 +43,7 @@ void reset_pages(uintptr_t first, size_t size)
 void new_mapping(uintptr_t first, size_t length)
 {
     /* Pairs with the exchange in validation_attach(). A mapping that comes before it replaces no watched one. */
-    monitor_listener *const listener = atomic_load_explicit(&shared.validating, memory_order_seq_cst);
+    monitor_listener *const listener = atomic_load_explicit(&validating_listener, memory_order_seq_cst);
     const struct hooks_monitor *const monitor = attached_monitor();
 
     if (listener && length)

@@ -8,7 +8,8 @@
 #include "monitor/hooks_shared.h"
 
 #pragma GCC visibility push(hidden)
-extern struct hooks_shared shared;
+extern _Atomic(monitor_listener *) validating_listener;
+extern _Atomic(const struct hooks_monitor *) current_monitor;
 extern _Atomic uint8_t page_states[VALIDATION_ENTRIES];
 extern THREAD_LOCAL unsigned wrappers_reached;
 
@@ -23,21 +24,18 @@ void lose_pages(uintptr_t first, size_t length);
 
 /* Before a block goes back to the allocator. */
 void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size);
-
-/* In blocks.c; see struct hooks_shared. */
-bool watch_frees(bool on);
 #pragma GCC visibility pop
 
 static inline bool validating(void)
 {
-    return atomic_load_explicit(&shared.validating, memory_order_relaxed) != NULL;
+    return atomic_load_explicit(&validating_listener, memory_order_relaxed) != NULL;
 }
 
 /* NULL unless some cache has the hooks as its monitor. */
 static inline const struct hooks_monitor *attached_monitor(void)
 {
     /* Pairs with the exchange in turn_wrappers_on(), which publishes the monitor's members. */
-    return atomic_load_explicit(&shared.monitor, memory_order_acquire);
+    return atomic_load_explicit(&current_monitor, memory_order_acquire);
 }
 
 /* Whether the filter has any of the bytes from offset @first to @last of @granule. */

@@ -114,7 +114,7 @@ static bool sees_block_go(bool by_realloc)
 /* What keeps the attached wrappers from seeing blocks and stacks go, or NULL. */
 static const char *find_obstacle(void)
 {
-    if (!HOOKS_SHARED->watch_frees(true))
+    if (!HOOKS_SHARED.watch_frees(true))
         return "the allocator has no malloc_usable_size of its own";
     if (!sees_block_go(false) || !sees_block_go(true))
         return "free does not reach libpincache-hooks, which must be loaded ahead of the allocator";
@@ -129,9 +129,9 @@ static bool refuse(struct monitor_failure *failure, int error, const char *step)
 
 static void turn_wrappers_off(void)
 {
-    HOOKS_SHARED->watch_frees(false);
+    HOOKS_SHARED.watch_frees(false);
     /* Pairs with the exchange in another copy's turn_wrappers_on(). */
-    atomic_store_explicit(&HOOKS_SHARED->monitor, NULL, memory_order_release);
+    atomic_store_explicit(HOOKS_SHARED.monitor, NULL, memory_order_release);
 }
 
 static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure *failure)
@@ -148,7 +148,7 @@ static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure 
         fork_wipe((void *)monitor.filter, FILTER_SIZE);
     }
     /* Pairs with the load in attached_monitor() in the hooks. */
-    if (!atomic_compare_exchange_strong_explicit(&HOOKS_SHARED->monitor, &served, &monitor, memory_order_seq_cst,
+    if (!atomic_compare_exchange_strong_explicit(HOOKS_SHARED.monitor, &served, &monitor, memory_order_seq_cst,
                                                  memory_order_relaxed) &&
         served != &monitor)
         return refuse(failure, -EOPNOTSUPP, "libpincache-hooks serves another copy of libpincache in this process");

@@ -80,9 +80,9 @@ enum wrapper {
 };
 
 struct hooks_shared {
-    /* Each use serves one copy of the library, which stores its pointer here. NULL turns the use off. */
-    _Atomic(monitor_listener *) validating;
-    _Atomic(const struct hooks_monitor *) monitor;
+    /* Each use serves one copy of the library, which stores its pointer there. NULL turns the use off. */
+    _Atomic(monitor_listener *) *validating;
+    _Atomic(const struct hooks_monitor *) *monitor;
     _Atomic uint8_t *pages;             /* VALIDATION_ENTRIES of enum page_state */
     unsigned (*wrappers_reached)(void); /* by this thread, since it last asked */
     /* For the copy that `monitor` points to. False if the size of a block that is freed cannot be had. */
@@ -90,7 +90,7 @@ struct hooks_shared {
 };
 
 /*
- * The hooks export a constant pointer of this name to their struct hooks_shared. The number changes with anything in
+ * The hooks export their struct hooks_shared under this name. The number changes with anything in
  * this file, so that libraries which do not match ignore each other.
  */
 #define HOOKS_SHARED pincache_hooks_shared_3

@@ -35,12 +35,12 @@ void validation_attach(monitor_listener *listener)
      * A second copy of this library has a userfaultfd of its own, of which the first copy's probes say nothing. Pairs
      * with the load in new_mapping() in the hooks.
      */
-    if (!&HOOKS_SHARED || !atomic_compare_exchange_strong_explicit(&HOOKS_SHARED->validating, &none, listener,
+    if (!&HOOKS_SHARED || !atomic_compare_exchange_strong_explicit(HOOKS_SHARED.validating, &none, listener,
                                                                    memory_order_seq_cst, memory_order_relaxed))
         return;
     our_listener = listener;
     if (wrappers_see_allocations() && wrappers_see_threads() && wrappers_see_mappings())
-        atomic_store_explicit(&validation_table, HOOKS_SHARED->pages, memory_order_relaxed);
+        atomic_store_explicit(&validation_table, HOOKS_SHARED.pages, memory_order_relaxed);
 }
 
 /* The entries may stay as they are. Memory that is handed out before the next attach has no region to be stale. */
@@ -50,7 +50,7 @@ void validation_detach(void)
         return;
     our_listener = NULL;
     stop_validating();
-    atomic_store_explicit(&HOOKS_SHARED->validating, NULL, memory_order_relaxed);
+    atomic_store_explicit(HOOKS_SHARED.validating, NULL, memory_order_relaxed);
 }
 
 void validation_recheck(void)

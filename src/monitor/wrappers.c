@@ -12,7 +12,7 @@
 
 bool wrappers_reached(enum wrapper wrapper)
 {
-    return HOOKS_SHARED->wrappers_reached() & wrapper;
+    return HOOKS_SHARED.wrappers_reached() & wrapper;
 }
 
 /* Make @call, and say whether it reached @wrapper. */

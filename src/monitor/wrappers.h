@@ -12,7 +12,7 @@
 #include "monitor/hooks_shared.h"
 
 /* Its address is NULL unless libpincache-hooks is loaded. The rest of this file needs it. */
-extern struct hooks_shared *const HOOKS_SHARED __attribute__((weak, visibility("default")));
+extern const struct hooks_shared HOOKS_SHARED __attribute__((weak, visibility("default")));
 
 /* Whether this thread has reached @wrapper since the last call. */
 bool wrappers_reached(enum wrapper wrapper);

@@ -11,7 +11,7 @@
 /* Addresses this far apart share an entry of the table. */
 #define TABLE_SPAN ((size_t)VALIDATION_ENTRIES << VALIDATION_PAGE_BITS)
 
-extern struct hooks_shared *const HOOKS_SHARED;
+extern const struct hooks_shared HOOKS_SHARED;
 
 static struct recorder *recorder;
 static char *memory, *used;
@@ -143,7 +143,7 @@ TEST(test_a_probe_validates_nothing_if_a_block_is_handed_out_after_it)
     const char *const twin = span + ((uintptr_t)used - (uintptr_t)span) % TABLE_SPAN;
     use(recorder, twin, 1, 0);
     /* As a block that shares the entry would. */
-    atomic_store_explicit(&HOOKS_SHARED->pages[validation_index((uintptr_t)used)], PAGE_UNKNOWN, memory_order_relaxed);
+    atomic_store_explicit(&HOOKS_SHARED.pages[validation_index((uintptr_t)used)], PAGE_UNKNOWN, memory_order_relaxed);
 
     script_at("before-validate", free_and_allocate_again);
     assert_true(is_cached(recorder, twin, 1, 0));

@@ -17,7 +17,7 @@
 
 #define SIZE LOSS_SIZE
 
-extern struct hooks_shared *const HOOKS_SHARED;
+extern const struct hooks_shared HOOKS_SHARED;
 
 static struct recorder *recorder;
 
@@ -188,8 +188,8 @@ static bool hits_after_free(char *block, size_t length)
     const volatile uintptr_t addr = (uintptr_t)block;
 
     free(block);
-    return is_in(recorder->cache, (const void *)addr,
-                 length); /* NOLINT(clang-analyzer-unix.Malloc): only the address */
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only the address is used */
+    return is_in(recorder->cache, (const void *)addr, length);
 }
 
 /* Three blocks in one page, in the order of their addresses. The others that it takes stay allocated. */
@@ -213,11 +213,11 @@ TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
     open_trial(PINCACHE_MONITOR_HOOKS);
     find_neighbours(block);
     use_and_hit(recorder, block[1], 200);
-    HOOKS_SHARED->wrappers_reached();
+    HOOKS_SHARED.wrappers_reached();
     free(block[0]);
     free(block[2]);
     /* The filter alone has answered. */
-    assert_false(HOOKS_SHARED->wrappers_reached() & WRAPPER_FREE);
+    assert_false(HOOKS_SHARED.wrappers_reached() & WRAPPER_FREE);
     assert_true(is_in(recorder->cache, block[1], 200));
     const bool stale_hit = hits_after_free(block[1], 200);
     CHECK(!stale_hit);
@@ -279,10 +279,10 @@ TEST(test_the_filter_misses_no_block_and_forgets_dead_regions)
     /* Another cache keeps the wrappers attached. */
     struct recorder *const other = recorder_open(PINCACHE_MONITOR_HOOKS, PINCACHE_RECLAIM_MANUAL);
     recorder_close(recorder);
-    HOOKS_SHARED->wrappers_reached();
+    HOOKS_SHARED.wrappers_reached();
     for (size_t i = 0; i < BLOCKS; i++)
         free(held[i].block);
-    assert_false(HOOKS_SHARED->wrappers_reached() & WRAPPER_FREE);
+    assert_false(HOOKS_SHARED.wrappers_reached() & WRAPPER_FREE);
     recorder_close(other);
 }
 
@@ -371,7 +371,7 @@ static void count_threads_and_descriptors(void *unused)
     fill_and_hit(&trial, static_zeros);
     CHECK(status_of("Threads") == threads && open_descriptors() == descriptors);
     recorder_close(recorder);
-    CHECK(!atomic_load_explicit(&HOOKS_SHARED->monitor, memory_order_relaxed));
+    CHECK(!atomic_load_explicit(HOOKS_SHARED.monitor, memory_order_relaxed));
     recorder_close(unmonitored);
 }
 
