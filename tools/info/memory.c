@@ -1,8 +1,8 @@
 /*
  * Which monitor caches which kind of memory on this machine, by trial.
  *
- * The hooks work only if they are loaded before libc, so each monitor is tried in a new run of this program, which
- * prints one character for each kind.
+ * The hooks work only if they are loaded before libc, so the trials are made by a new run of this program, which writes
+ * its table to a pipe.
  */
 #include <fcntl.h>
 #include <spawn.h>
@@ -103,49 +103,69 @@ static bool is_cached(struct pincache *cache, const char *byte)
     return true;
 }
 
-_Noreturn void try_memory(void)
-{
-    struct pincache *cache;
-    const bool opened = trial_open(PINCACHE_MONITOR_AUTO, &cache) == 0;
-    char on_stack = 0;
-
-    for (enum kind kind = 0; opened && kind < KINDS; kind++) {
-        const char *const byte = obtain(kind, &on_stack);
-
-        putchar(!byte ? UNTRIED : is_cached(cache, byte) ? CACHED : UNCACHED);
-        pincache_flush(cache);
-    }
-    fflush(stdout);
-    _exit(opened ? EXIT_SUCCESS : EXIT_FAILURE);
-}
-
-struct column {
-    char results[KINDS];
+struct table {
+    char results[ARRAY_SIZE(monitors)][KINDS];
 };
 
-static struct column run_trial(void)
+static struct table untried(void)
+{
+    struct table table;
+
+    memset(&table, UNTRIED, sizeof(table));
+    return table;
+}
+
+static void try_monitor(enum pincache_monitor monitor, char *const bytes[KINDS], char results[KINDS])
+{
+    struct pincache_stats stats = {.struct_size = sizeof(stats)};
+    struct pincache *cache;
+
+    if (trial_open(monitor, &cache))
+        return;
+    /* Where the hooks could not be put in force, WIDE falls back. */
+    pincache_get_stats(cache, &stats);
+    for (size_t kind = 0; kind < KINDS && (monitor == PINCACHE_MONITOR_AUTO || stats.monitor == monitor); kind++) {
+        if (bytes[kind])
+            results[kind] = is_cached(cache, bytes[kind]) ? CACHED : UNCACHED;
+        pincache_flush(cache);
+    }
+    pincache_close(cache);
+}
+
+_Noreturn void try_memory(void)
+{
+    struct table table = untried();
+    char on_stack = 0, *bytes[KINDS];
+
+    for (enum kind kind = 0; kind < KINDS; kind++)
+        bytes[kind] = obtain(kind, &on_stack);
+    for (size_t i = 0; i < ARRAY_SIZE(monitors); i++)
+        try_monitor(monitors[i], bytes, table.results[i]);
+    _exit(write(STDOUT_FILENO, &table, sizeof(table)) == sizeof(table) ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static struct table run_trials(void)
 {
     char *const arguments[] = {"pincache-info", "--" TRY_MEMORY_OPTION, NULL};
     posix_spawn_file_actions_t actions;
-    struct column column;
+    struct table table = untried();
     int ends[2];
     pid_t child;
 
-    memset(&column, UNTRIED, sizeof(column));
     if (pipe2(ends, O_CLOEXEC))
-        return column;
+        return table;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
     const int error = posix_spawn(&child, "/proc/self/exe", &actions, NULL, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
-    if (!error && read(ends[0], column.results, KINDS) != KINDS)
-        memset(&column, UNTRIED, sizeof(column));
+    if (!error && read(ends[0], &table, sizeof(table)) != sizeof(table))
+        table = untried();
     if (!error)
         waitpid(child, NULL, 0);
     close(ends[0]);
-    return column;
+    return table;
 }
 
 /* Changes LD_PRELOAD for good, which is harmless as no other check starts a program. */
@@ -158,12 +178,12 @@ static void preload_hooks(void)
     setenv("LD_PRELOAD", list, 1);
 }
 
-static void print_json(const struct column *columns)
+static void print_json(const struct table *table)
 {
     for (size_t i = 0; i < ARRAY_SIZE(monitors); i++) {
         printf(", \"%s\": {", environment_monitor_name(monitors[i]));
         for (size_t kind = 0; kind < KINDS; kind++) {
-            const char result = columns[i].results[kind];
+            const char result = table->results[i][kind];
 
             printf("%s\"%s\": %s", kind ? ", " : "", kinds[kind].key,
                    result == CACHED     ? "true"
@@ -174,7 +194,7 @@ static void print_json(const struct column *columns)
     }
 }
 
-static void print_table(const struct column *columns)
+static void print_table(const struct table *table)
 {
     printf("%*s%-24s", FINDING_INDENT, "", "");
     for (size_t i = 0; i < ARRAY_SIZE(monitors); i++)
@@ -182,7 +202,7 @@ static void print_table(const struct column *columns)
     for (size_t kind = 0; kind < KINDS; kind++) {
         printf("\n%*s%-24s", FINDING_INDENT, "", kinds[kind].label);
         for (size_t i = 0; i < ARRAY_SIZE(monitors); i++) {
-            const char result = columns[i].results[kind];
+            const char result = table->results[i][kind];
 
             printf("%7s", result == CACHED ? "yes" : result == UNCACHED ? "no" : "-");
         }
@@ -192,20 +212,14 @@ static void print_table(const struct column *columns)
 
 void check_memory(void)
 {
-    struct column columns[ARRAY_SIZE(monitors)];
+    preload_hooks();
+    const struct table table = run_trials();
 
-    for (size_t i = 0; i < ARRAY_SIZE(monitors); i++) {
-        if (monitors[i] == PINCACHE_MONITOR_WIDE)
-            preload_hooks();
-        setenv("PINCACHE_MONITOR", environment_monitor_name(monitors[i]), 1);
-        columns[i] = run_trial();
-    }
-    unsetenv("PINCACHE_MONITOR");
     finding("memory", STATUS_OK,
             "what each value of PINCACHE_MONITOR caches here; wide and hooks have libpincache-hooks preloaded, and - "
             "could not be tried");
     if (findings_are_json())
-        print_json(columns);
+        print_json(&table);
     else
-        print_table(columns);
+        print_table(&table);
 }
