@@ -10,7 +10,7 @@ tsan: tsan-proofs ## run all tests, and tsan-proofs, under ThreadSanitizer
 tsan-proofs: tsan-build tsan-ordinary ## run the stress, the interleavings and a user's program under ThreadSanitizer
 	@$(SEEDED) TSAN_OPTIONS=halt_on_error=1 scripts/quietly 'tsan/check-user build/thread/tsan/user' \
 	    $(TORTURE_TESTS:$(B)/%=build/thread/%) 'build/thread/torture/torture $(SECONDS) $(ROUNDS)' \
-	    'build/thread/torture/torture-hooked 2 mock/kernel/*'
+	    'build/thread/torture/torture-hooked 3 mock/@(kernel|hooks|wide)/*/@(roomy|tight)'
 
 ifeq ($(SANITIZE),thread)
 tsan-build: stress-build $(B)/tsan/user

@@ -21,7 +21,8 @@
 enum { MAX_REGIONS = 32 };
 
 static bool racy;
-static atomic_uint turn; /* a bit for each that has been given */
+static atomic_uint turn;        /* a bit for each that has been given */
+static atomic_bool unpins_wait; /* for turn 2 */
 static struct pincache *cache;
 static struct pincache_pool *pool;
 static struct pincache_tree *tree;
@@ -69,6 +70,8 @@ static int pin(void *context, struct pincache_region *region)
 static int unpin(void *context, const struct pincache_region *region)
 {
     (void)context;
+    if (atomic_load_explicit(&unpins_wait, memory_order_relaxed))
+        await_turn(2);
     free(region->handle);
     return 0;
 }
@@ -175,6 +178,26 @@ static void block(bool first)
     expect(pincache_pool_free(pool, addr) == 0);
     if (first && racy)
         *(volatile long *)addr = 2;
+    give_turn(2);
+}
+
+/* What was written before an invalidation may be read by the unpin that it causes. What is written after, not. */
+static void killed(bool first)
+{
+    if (!first) {
+        await_turn(2);
+        expect(pincache_flush(cache) == 0);
+        return;
+    }
+    struct pincache_lease *const lease = acquire();
+    volatile long *const number = pincache_lease_region(lease)->handle;
+
+    pincache_release(lease);
+    *number = 42;
+    atomic_store_explicit(&unpins_wait, true, memory_order_relaxed);
+    pincache_invalidate(cache, buffer, sizeof(*buffer));
+    if (racy)
+        *number = 42;
     give_turn(2);
 }
 
@@ -302,9 +325,9 @@ static void churn(bool first)
 static const struct scenario {
     const char *name;
     void (*play)(bool first);
-} scenarios[] = {{"handle", handle},     {"hits", hits},   {"value", value},
-                 {"sections", sections}, {"block", block}, {"cleaned", cleaned},
-                 {"request", request},   {"churn", churn}, {NULL, NULL}};
+} scenarios[] = {{"handle", handle}, {"hits", hits},     {"value", value},     {"sections", sections},
+                 {"block", block},   {"killed", killed}, {"cleaned", cleaned}, {"request", request},
+                 {"churn", churn},   {NULL, NULL}};
 
 /* A thread's first call takes a lock, which would order what follows. */
 static void make_first_call(void)
@@ -337,7 +360,7 @@ int main(int argc, char **argv)
         scenario++;
     racy = argc == 3 && strcmp(argv[2], "racy") == 0;
     if (argc != 2 + racy || !scenario->name) {
-        fputs("usage: user handle|hits|value|sections|block|cleaned|request|churn [racy]\n", stderr);
+        fputs("usage: user handle|hits|value|sections|block|killed|cleaned|request|churn [racy]\n", stderr);
         return 2;
     }
     /* AUTO leaves the choice to that variable. */
