@@ -60,7 +60,8 @@ sanitized() {
     # MPICH does not free all that it allocates.
     export ASAN_OPTIONS=quarantine_size_mb=1:detect_leaks=0
     mpi_command conda-mpich "$3"
-    job "${mpi[@]}" "${program[@]}"
+    # Under TSan, stock UCX's memory hooks also crash the job as it ends.
+    job "${mpi[@]}" "${program[@]}" || :
     (($(messages corrupt) > 0))
 
     job "${mpi[@]}" "${run[@]}" "${program[@]}"
