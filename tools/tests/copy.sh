@@ -124,13 +124,16 @@ test_a_failed_write_is_reported() {
 }
 
 test_a_full_disk_leaves_dest_alone() {
-    if ! unshare --mount --map-root-user mount -t tmpfs none . 2>err; then
+    # Root needs no user namespace, and in the guest's chroot could not have one.
+    local unshare=(unshare --mount)
+    ((EUID == 0)) || unshare+=(--map-root-user)
+    if ! "${unshare[@]}" mount -t tmpfs none . 2>err; then
         echo "a mount namespace does not work here: $(head -n 1 err)"
         return "$skipped"
     fi
     mkdir disk
     # shellcheck disable=SC2016 # for the inner shell
-    wrapper=(unshare --mount --map-root-user bash -c 'mount -t tmpfs -o size=1m none disk && cp dest disk && "$@"
+    wrapper=("${unshare[@]}" bash -c 'mount -t tmpfs -o size=1m none disk && cp dest disk && "$@"
         status=$?; cp -r disk after; exit $status' -)
     refused 1 'No space left' ../source disk/dest
     cmp dest after/dest
