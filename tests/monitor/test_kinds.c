@@ -37,7 +37,7 @@ TEST(test_unreadable_memory_is_registered_for_each_use)
     for (int round = 0; round < 2; round++) {
         CHECK(goes_uncached(recorder, device, PAGE, PINCACHE_UNCACHED_UNREADABLE));
         CHECK(goes_uncached(recorder, device - PAGE, 2 * PAGE, PINCACHE_UNCACHED_UNREADABLE));
-        CHECK(goes_uncached(recorder, fake_page(0), PAGE, PINCACHE_UNCACHED_UNREADABLE));
+        CHECK(goes_uncached(recorder, (const char *)PAGE, PAGE, PINCACHE_UNCACHED_UNREADABLE));
     }
     const uint64_t stable = use(recorder, device + 2 * PAGE, PAGE, PINCACHE_STABLE);
     assert_int_equal(use(recorder, device + 2 * PAGE, PAGE, PINCACHE_STABLE), stable);
