@@ -3,7 +3,6 @@
 #include <ck_backoff.h>
 #include <string.h>
 
-#include "base/sanitizer.h"
 #include "tree/slots.h"
 
 enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };

@@ -15,6 +15,7 @@
 #ifndef TREE_DRAFT_H
 #define TREE_DRAFT_H
 
+#include "base/sanitizer.h"
 #include "rcu/deferred.h"
 #include "rcu/srcu.h"
 #include "tree/node.h"
