@@ -1,6 +1,7 @@
 #include "cache/reclaim.h"
 
 #include "base/callback.h"
+#include "base/sanitizer.h"
 #include "cache/backend.h"
 #include "cache/cache.h"
 
