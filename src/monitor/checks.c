@@ -28,13 +28,6 @@ struct monitor_shared *monitor_shared;
 monitor_listener *monitor_deliver;
 struct descriptor monitor_uffd = {.fd = -1};
 
-/* The program has closed the userfaultfd. No probe can confirm a region now, so they may as well all go. */
-static NOINLINE void give_up_probing(void)
-{
-    descriptor_abandon(&monitor_uffd);
-    monitor_deliver(EVENT_PAGES_LOST, 0, UINTPTR_MAX);
-}
-
 /* The first check: no event that matters to the request is still in the kernel. */
 static bool kernel_clears(uintptr_t addr, size_t length)
 {
@@ -47,8 +40,9 @@ static bool kernel_clears(uintptr_t addr, size_t length)
         validation_end(entry, traffic == UFFD_IDLE);
     /* The kernel's load of its count is relaxed. Our load of the phase must not move above it. */
     atomic_thread_fence(memory_order_acquire);
-    if (unlikely(traffic == UFFD_BROKEN))
-        give_up_probing();
+    /* If the program has closed the userfaultfd, no probe can confirm a region again, so they may as well all go. */
+    if (unlikely(traffic == UFFD_BROKEN) && descriptor_verify(&monitor_uffd) < 0)
+        monitor_deliver(EVENT_PAGES_LOST, 0, UINTPTR_MAX);
     return traffic == UFFD_IDLE;
 }
 

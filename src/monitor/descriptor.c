@@ -1,6 +1,7 @@
 #include "monitor/descriptor.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -21,25 +22,32 @@ int descriptor_keep(struct descriptor *descriptor, int fd)
     return fd;
 }
 
+static bool is_same_file(const struct descriptor *descriptor, int fd)
+{
+    const int saved_errno = errno;
+    struct stat file;
+    const bool is_open = fstat(fd, &file) == 0;
+
+    errno = saved_errno;
+    return is_open && file.st_dev == descriptor->device && file.st_ino == descriptor->inode;
+}
+
 int descriptor_verify(struct descriptor *descriptor)
 {
     const int fd = descriptor_number(descriptor);
-    struct stat file;
 
-    if (fd < 0 || (fstat(fd, &file) == 0 && file.st_dev == descriptor->device && file.st_ino == descriptor->inode))
+    if (fd < 0 || is_same_file(descriptor, fd))
         return fd;
-    descriptor_abandon(descriptor);
+    atomic_store_explicit(&descriptor->fd, -1, memory_order_relaxed);
     return -1;
 }
 
 void descriptor_close(struct descriptor *descriptor)
 {
-    const int saved_errno = errno;
     const int fd = descriptor_verify(descriptor);
 
-    descriptor_abandon(descriptor);
+    atomic_store_explicit(&descriptor->fd, -1, memory_order_relaxed);
     /* libc's close() is a cancellation point. */
     if (fd >= 0)
-        syscall(SYS_close, fd);
-    errno = saved_errno;
+        syscall(SYS_close, (long)fd);
 }

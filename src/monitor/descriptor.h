@@ -19,7 +19,7 @@ struct descriptor {
 /* Take over a new descriptor. Returns its number from now on, or @fd if that is a negative errno. */
 int descriptor_keep(struct descriptor *descriptor, int fd);
 
-/* Its number, or -1 if the program has closed it. One system call. */
+/* Its number, or -1 if the program has closed it. One system call; keeps errno. */
 int descriptor_verify(struct descriptor *descriptor);
 
 /* Close it, unless the program has. Keeps errno, and is safe in the child of a fork. */
@@ -29,12 +29,6 @@ void descriptor_close(struct descriptor *descriptor);
 static inline int descriptor_number(const struct descriptor *descriptor)
 {
     return atomic_load_explicit(&descriptor->fd, memory_order_relaxed);
-}
-
-/* Stop using its number, which has turned out to be closed or another file's. */
-static inline void descriptor_abandon(struct descriptor *descriptor)
-{
-    atomic_store_explicit(&descriptor->fd, -1, memory_order_relaxed);
 }
 
 #endif

@@ -131,6 +131,19 @@ void monitor_forget(uintptr_t first, uintptr_t last)
         extents_forget(pages_under(first, last));
 }
 
+/* The checks come first, or the event that ends an extent could be delivered between the two, and be seen by neither.
+ */
+static bool is_known(uintptr_t first, uintptr_t last, struct range pages)
+{
+    struct wait wait = monitor_wait();
+
+    /* Waiting for another thread's unmap is dearer than a query, and cheaper than a scan. */
+    while (!no_event_pending(first, last - first + 1, pages.start, pages.end - 1))
+        if (descriptor_number(&maps) >= 0 || !extents_cover(pages) || !monitor_await(&wait))
+            return false;
+    return extents_cover(pages);
+}
+
 int monitor_watch(uintptr_t first, uintptr_t last)
 {
     const struct range pages = pages_under(first, last);
@@ -140,8 +153,7 @@ int monitor_watch(uintptr_t first, uintptr_t last)
     validation_recheck();
     if (descriptor_number(&monitor_uffd) < 0)
         return PINCACHE_UNCACHED_REFUSED;
-    /* In this order, or the event that ends an extent could be delivered between the two, and be seen by neither. */
-    if (no_event_pending(first, last - first + 1, pages.start, pages.end - 1) && extents_cover(pages))
+    if (is_known(first, last, pages))
         return MONITOR_WATCHING;
 
     const int uffd = descriptor_verify(&monitor_uffd);

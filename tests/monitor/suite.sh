@@ -8,6 +8,7 @@ host() {
         try TEST_RESTRICT=no-procmap-query "$tests/test_$name"
         try TEST_RESTRICT=ordinary-user "$tests/test_$name"
     done
+    try TEST_RESTRICT=no-procmap-query TEST_SHRINK=200 TEST_ONLY='test_no_*' "$tests/test_race"
     try TEST_RESTRICT=no-procmap-query TEST_SHRINK=4 "$tests/test_heaps"
     try TEST_RESTRICT=no-procmap-query TEST_ONLY='*mlockall' "$tests/test_footprint"
     # ThreadSanitizer keeps the hooks out of force.
