@@ -32,15 +32,19 @@ static void miss_in_a_watched_mapping(void)
 }
 
 struct calls {
-    size_t ioctls, on_files, all;
+    size_t ioctls, on_files, wakes, others;
 };
 
 static void count_call(struct calls *calls, uint64_t number)
 {
-    calls->ioctls += number == SYS_ioctl;
-    calls->on_files += number == SYS_openat || number == SYS_read || number == SYS_fstat || number == SYS_newfstatat;
-    /* An emulated machine may have no clock that the vDSO can read. */
-    calls->all += number != SYS_clock_gettime;
+    if (number == SYS_ioctl)
+        calls->ioctls++;
+    else if (number == SYS_openat || number == SYS_read || number == SYS_fstat || number == SYS_newfstatat)
+        calls->on_files++;
+    else if (number == SYS_futex)
+        calls->wakes++;
+    else if (number != SYS_clock_gettime) /* an emulated machine may have no clock that the vDSO can read */
+        calls->others++;
 }
 
 /* The system calls that the first thread of a child makes between its marks. */
@@ -75,12 +79,15 @@ static struct calls trace(void (*body)(void))
 TEST(test_a_miss_in_a_watched_mapping_makes_one_system_call)
 {
     require_monitor();
+    const double start = seconds_now();
     const struct calls calls = trace(miss_in_a_watched_mapping);
+    const size_t milliseconds = (size_t)((seconds_now() - start) * 1000);
 
     assert_int_equal(calls.on_files, 0);
     assert_in_range(calls.ioctls, 1, MISSES);
-    /* The cache's tables grow now and then. */
-    assert_in_range(calls.all, 1, MISSES + MISSES / 10);
+    /* Under any monitor the cache's tables grow now and then, and the thread that frees nodes is woken every 10 ms. */
+    assert_in_range(calls.others, 0, MISSES / 20);
+    assert_in_range(calls.wakes, 0, MISSES / 20 + milliseconds / 5);
 }
 
 static void check_is_watched_anew(struct recorder *recorder, char *page)
