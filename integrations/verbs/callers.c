@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,10 +13,10 @@
 
 _Atomic uintptr_t call_sites[1 << CALL_SITE_BITS];
 
-/* What pincache-run put in PINCACHE_RUN. It is read at load, as the program may change its environment. */
-static struct {
+/* What pincache-run put in PINCACHE_RUN. */
+static struct request {
     bool ucx, verbs, remote, quiet;
-} asked;
+} request;
 
 static bool has_word(const char *list, const char *word)
 {
@@ -27,15 +28,30 @@ static bool has_word(const char *list, const char *word)
     return false;
 }
 
-__attribute__((constructor)) static void read_environment(void)
+static void read_environment(void)
 {
     const char *const given = secure_getenv("PINCACHE_RUN"), *const log = secure_getenv("PINCACHE_LOG");
     const char *const list = given ? given : "verbs";
 
-    asked.ucx = has_word(list, "ucx");
-    asked.verbs = has_word(list, "verbs");
-    asked.remote = has_word(list, "remote");
-    asked.quiet = log && strcasecmp(log, "off") == 0;
+    request.ucx = has_word(list, "ucx");
+    request.verbs = has_word(list, "verbs");
+    request.remote = has_word(list, "remote");
+    request.quiet = log && strcasecmp(log, "off") == 0;
+}
+
+/* Another library's constructor may call us before ours has run. */
+static const struct request *asked(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, read_environment);
+    return &request;
+}
+
+/* The program may change its environment. */
+__attribute__((constructor)) static void read_early(void)
+{
+    asked();
 }
 
 void warning(const char *format, ...)
@@ -46,7 +62,7 @@ void warning(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
-    if (!asked.quiet)
+    if (!asked()->quiet)
         fprintf(stderr, "pincache: %s\n", line);
 }
 
@@ -91,10 +107,10 @@ static enum caller classify(const void *return_address)
     const bool found = object_at(return_address, &object);
 
     if (found && is_ucx(&object))
-        return asked.ucx ? CALLER_UCX : CALLER_PASSES;
-    if (!asked.verbs || (found && always_passes(&object)))
+        return asked()->ucx ? CALLER_UCX : CALLER_PASSES;
+    if (!asked()->verbs || (found && always_passes(&object)))
         return CALLER_PASSES;
-    return asked.remote ? CALLER_REMOTE : CALLER_PLAIN;
+    return asked()->remote ? CALLER_REMOTE : CALLER_PLAIN;
 }
 
 enum caller caller_identify(const void *return_address)
@@ -111,7 +127,7 @@ void caller_check_for_hidden_stack(const void *return_address)
     static _Atomic(const void *) last_checked;
     struct object object;
 
-    if (!asked.ucx || caller_at(return_address) == CALLER_REMOTE || !object_at(return_address, &object) ||
+    if (!asked()->ucx || caller_at(return_address) == CALLER_REMOTE || !object_at(return_address, &object) ||
         is_ucx(&object) || always_passes(&object) ||
         atomic_exchange_explicit(&last_checked, object.segments, memory_order_relaxed) == object.segments)
         return;

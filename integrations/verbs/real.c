@@ -43,11 +43,13 @@ static void *find(void *library, const char *name, const char *version)
     return next || !library ? next : find_in(library, name, version);
 }
 
+/* The global scope gives our wrappers. */
+#define REDIRECT(name) rebind_export(calls->name, dlsym(RTLD_DEFAULT, "ibv_" #name))
+
 static bool redirect(const struct real *calls)
 {
-    return rebind_import(calls->reg_mr, "ibv_reg_mr_iova2", calls->reg_mr_iova2) &&
-           rebind_export(calls->dereg_mr, ibv_dereg_mr) && rebind_export(calls->rereg_mr, ibv_rereg_mr) &&
-           rebind_export(calls->dealloc_pd, ibv_dealloc_pd) && rebind_export(calls->close_device, ibv_close_device);
+    return rebind_import(calls->reg_mr, "ibv_reg_mr_iova2", calls->reg_mr_iova2) && REDIRECT(dereg_mr) &&
+           REDIRECT(rereg_mr) && REDIRECT(dealloc_pd) && REDIRECT(close_device);
 }
 
 /*

@@ -10,4 +10,7 @@ struct caller {
     int (*dereg)(struct ibv_mr *mr);
 };
 
+/* From early.c: how often the device registered, for two uses of one buffer. */
+extern uint64_t early_registrations;
+
 #endif

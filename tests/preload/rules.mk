@@ -3,8 +3,8 @@ CALLERS := $(foreach name,uct_ib verbs-fi unknown hidden deep,$(B)/tests/callers
 PRELOAD_TESTS := $(addprefix $(B)/tests/,test_preload test_preload_device test_preload_late)
 
 $(PRELOAD_TESTS): | $(B)/pincache-run $(CALLERS)
-$(B)/tests/test_preload: $(B)/tests/libfake-verbs.so
-$(B)/tests/test_preload: private TEST_LIBRARIES += -lpincache-verbs $(LINK_FAKE_VERBS) -libverbs -ldl
+$(B)/tests/test_preload: $(B)/tests/libfake-verbs.so $(B)/tests/libearly.so
+$(B)/tests/test_preload: private TEST_LIBRARIES += -lpincache-verbs $(LINK_FAKE_VERBS) -learly -libverbs -ldl
 $(B)/tests/test_preload_device: $(call objects,tools/copy/loopback.c)
 $(B)/tests/test_preload_device: private TEST_LIBRARIES += -libverbs -ldl
 $(B)/tests/test_preload_late: private TEST_LIBRARIES += -ldl
@@ -15,3 +15,7 @@ $(CALLERS): tests/preload/caller.c tests/preload/caller.h $(B)/flags | $(B)/test
 	@mkdir -p $(@D)
 	$(call say,CC)
 	$(LINK) $(CPPFLAGS) -shared -fPIC -fno-optimize-sibling-calls $< $(CALLER_FLAGS) -libverbs -o $@
+
+$(B)/tests/libearly.so: tests/preload/early.c tests/preload/caller.h $(B)/flags | $(B)/tests/libfake-verbs.so
+	$(call say,CC)
+	$(LINK) $(CPPFLAGS) -Itests -shared -fPIC $< $(LINK_FAKE_VERBS) -libverbs -o $@

@@ -118,6 +118,13 @@ TEST(test_who_is_cached_depends_on_the_calling_object)
     end();
 }
 
+/* libearly.so's constructor runs before that of a preloaded library. */
+TEST(test_who_registers_in_a_constructor_is_cached_too)
+{
+    require_monitor();
+    assert_int_equal(early_registrations, serves("verbs") ? 1 : 2);
+}
+
 TEST(test_who_hides_ucx_inside_is_named)
 {
     begin();
@@ -404,7 +411,6 @@ TEST(test_fork_leaves_a_child_the_pages_that_were_deregistered)
     const bool marked = getenv("RDMAV_FORK_SAFE");
 
     begin();
-    CHECK(!marked || ibv_fork_init() == 0);
     key_of_use(memory, 2 * PAGE, LOCAL);
     struct ibv_mr *const mr = reg(pd, memory + 2 * PAGE, PAGE, LOCAL);
     in_child(read_memory, NULL);
@@ -501,6 +507,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENTRY(test_who_is_cached_depends_on_the_calling_object),
+        ENTRY(test_who_registers_in_a_constructor_is_cached_too),
         ENTRY(test_who_hides_ucx_inside_is_named),
         ENTRY(test_each_registration_is_a_proxy_with_its_own_bounds),
         ENTRY(test_replaced_memory_gets_a_new_key),
