@@ -56,14 +56,26 @@ static __typeof__(pincache_verbs_open) *load_backend(void)
     return backend ? dlsym(backend, "pincache_verbs_open") : NULL;
 }
 
+static bool marks_pages;
+
+/* ibv_is_fork_initialized() does not tell on kernels that need no such help, but only madvise() would refuse this. */
+static void mark_an_unmapped_page(void)
+{
+    marks_pages = real()->dontfork_range && real()->dontfork_range((void *)sysconf(_SC_PAGESIZE), 1);
+}
+
 /*
  * After ibv_fork_init(), a child lacks the pages of every region, so one that is kept or widened would show.
- * ibv_is_fork_initialized() does not tell on kernels that need no such help, but marking an unmapped page fails if and
- * only if libibverbs really marks pages.
+ *
+ * We ask once: libibverbs counts even a failed mark, and would accept a second. The answer cannot change, as
+ * ibv_fork_init() fails after the question, as it does after the registration that is about to be made.
  */
 static bool hides_regions_from_children(void)
 {
-    return real()->dontfork_range && real()->dontfork_range((void *)sysconf(_SC_PAGESIZE), 1);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, mark_an_unmapped_page);
+    return marks_pages;
 }
 
 static bool is_cacheable(enum caller caller, unsigned access)
