@@ -13,9 +13,6 @@
 static struct pincache *cache;
 static bool host_invalidates;
 
-/* A block that any of these threads may free. */
-static _Atomic(char *) abandoned;
-
 void heap_actor_begin(struct pincache *opened, enum pincache_monitor monitor)
 {
     cache = opened;
@@ -44,33 +41,6 @@ static void forget(const char *memory, size_t size)
         pincache_invalidate(cache, memory, size);
 }
 
-static void free_block(char *block)
-{
-    if (block)
-        forget(block, malloc_usable_size(block));
-    free(block);
-}
-
-static void free_abandoned(void)
-{
-    /* Pairs with the exchange in abandon(). */
-    free_block(atomic_exchange_explicit(&abandoned, NULL, memory_order_acquire));
-}
-
-/* Have another thread free @block, and return as soon as its first page has gone, when its event may still be unread.
- */
-static void abandon(void *block)
-{
-    void *const page = (void *)((uintptr_t)block & -PAGE);
-    unsigned char resident;
-
-    /* Pairs with this exchange on other threads, and with free_abandoned(). */
-    free_block(atomic_exchange_explicit(&abandoned, block, memory_order_acq_rel));
-    for (int tries = 0; tries < 200 && mincore(page, PAGE, &resident) == 0; tries++)
-        sched_yield();
-    free_abandoned();
-}
-
 static void use_a_new_block(void)
 {
     const uint64_t pins = oracle_pins();
@@ -78,49 +48,78 @@ static void use_a_new_block(void)
 
     CHECK(block);
     use(block + BLOCK_SIZE - 64, 1, pins);
-    free_block(block);
+    forget(block, BLOCK_SIZE);
+    free(block);
+}
+
+static char *map_at(char *addr, size_t size)
+{
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (addr ? MAP_FIXED_NOREPLACE : 0);
+
+    return mmap(addr, size, PROT_READ | PROT_WRITE, flags, -1, 0);
+}
+
+static void *unmap_page(void *page)
+{
+    forget(page, PAGE);
+    CHECK(munmap(page, PAGE) == 0);
+    return NULL;
+}
+
+/* Have another thread unmap @page, and return as soon as it has gone, when its event may still be unread. */
+static pthread_t start_unmapping(char *page)
+{
+    const pthread_t thread = spawn(unmap_page, page);
+    unsigned char resident;
+
+    /* Somebody else may map the address again at once, so the wait has a limit. */
+    for (int tries = 0; tries < 20 && mincore(page, PAGE, &resident) == 0; tries++)
+        sched_yield();
+    return thread;
 }
 
 /*
- * The kernel puts the second of two mappings just below the first, so the regions at their seam merge. The upper one
- * goes, and the lower grows over it. A request across the seam then has both old pages and new ones.
+ * A block or a mapping has a neighbour, and one region covers the seam. The neighbour goes, and the first grows over
+ * it. A request across the seam then has both old pages and a new one.
  */
 static void grow_over_a_neighbour(bool by_mremap)
 {
+    const size_t old_part = 1 + draw(6 * PAGE), new_part = 1 + draw(PAGE - 64);
     uint64_t pins = oracle_pins();
-    char *const upper = malloc(BLOCK_SIZE);
-    char *lower = by_mremap ? mmap(NULL, BLOCK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                            : malloc(BLOCK_SIZE);
+    /* Shrinking leaves a hole for the neighbour. */
+    char *memory = by_mremap ? mremap(map_at(NULL, BLOCK_SIZE + PAGE), BLOCK_SIZE + PAGE, BLOCK_SIZE, 0)
+                             : realloc(malloc(BLOCK_SIZE + PAGE), BLOCK_SIZE);
 
-    CHECK(upper && lower && lower != MAP_FAILED);
-    const size_t size = by_mremap ? BLOCK_SIZE : malloc_usable_size(lower);
-    const size_t old_part = 1 + draw(4 * PAGE), new_part = 1 + draw(PAGE);
-    use(upper, 1, pins);
-    use(lower + size - old_part, old_part, pins);
-    use(lower + size - (old_part + 1) / 2, 1, pins);
-    abandon(upper);
+    CHECK(memory && memory != MAP_FAILED);
+    size_t size = by_mremap ? BLOCK_SIZE : malloc_usable_size(memory);
+    const size_t start = size - old_part;
+    if (map_at(memory + size, PAGE) != MAP_FAILED) {
+        /* The first makes the region. The second validates the pages that a later request may test. */
+        use(memory + start, old_part + new_part, pins);
+        use(memory + start + old_part / 2, 1, pins);
+        const pthread_t thread = start_unmapping(memory + size);
 
-    pins = oracle_pins();
-    forget(lower, size);
-    if (by_mremap) {
-        const bool grew = mremap(lower, size, size + PAGE, 0) == lower;
-
-        if (grew)
-            use(lower + size - old_part, old_part + new_part, pins);
-        forget(lower, size + grew * PAGE);
-        CHECK(munmap(lower, size + grew * PAGE) == 0);
-    } else {
-        lower = realloc(lower, size + new_part);
-        CHECK(lower);
-        use(lower + size - old_part, old_part + new_part, pins);
-        free_block(lower);
+        pins = oracle_pins();
+        forget(memory, size);
+        char *const grown = by_mremap ? mremap(memory, size, size + PAGE, 0) : realloc(memory, size + new_part);
+        CHECK(grown);
+        if (!by_mremap || grown != MAP_FAILED) {
+            memory = grown;
+            size += new_part;
+            use(memory + start, old_part + new_part, pins);
+        }
+        join(thread);
     }
+    forget(memory, size);
+    if (by_mremap)
+        CHECK(munmap(memory, size) == 0);
+    else
+        free(memory);
 }
 
 void step_heap(void)
 {
-    free_abandoned();
-    /* A sanitizer's blocks never adjoin, and its realloc copies. */
+    /* A sanitizer's realloc never works in place. */
     if (!SANITIZED && one_in(2))
         grow_over_a_neighbour(one_in(4));
     else
