@@ -1,5 +1,5 @@
 # The tree's tests on arm64, for the NEON search: cross-built and run under qemu-user, or natively on such a host.
-ARM64_TESTS := tests/test_reach tests/test_tree tests/test_tree_property torture/test_linearizable
+ARM64_TESTS := tests/test_reach tests/test_staging tests/test_tree tests/test_tree_property torture/test_linearizable
 ARM64_ROOT := build/arm64/root
 
 ifeq ($(shell uname -m),aarch64)
