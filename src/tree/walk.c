@@ -41,6 +41,13 @@ static ALWAYS_INLINE bool take_staged(struct walk *walk)
     return true;
 }
 
+/* The B+-tree has no more results. */
+static ALWAYS_INLINE bool only_staged_left(struct walk *walk)
+{
+    walk->depth = 0;
+    return take_staged(walk);
+}
+
 /* Whether the staging leaf has a result that comes before @other. */
 static ALWAYS_INLINE bool staged_is_first(const struct walk *walk, struct interval other)
 {
@@ -62,24 +69,24 @@ static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
             walk->stage = node;
             walk->staged = within_search(walk, reaching(node, min_bound, reach));
             if (min_bound >= node->gap_base && walk->max_base < node->gap_end)
-                return take_staged(walk);
+                return only_staged_left(walk);
             node = node->older;
         }
         unvisited = enter(node, min_bound, reach);
     }
     for (;;) {
-        while (!unvisited && depth > 0) {
+        while (unlikely(!unvisited)) {
+            if (depth == 0)
+                return only_staged_left(walk);
             depth--;
             node = walk->path[depth].node;
             unvisited = walk->path[depth].unvisited;
         }
-        WEAK_POINT("walk");
-        if (!unvisited || node->slot[__builtin_ctz(unvisited)].base > walk->max_base) {
-            walk->depth = 0;
-            return take_staged(walk);
-        }
 
+        WEAK_POINT("walk");
         const unsigned i = (unsigned)__builtin_ctz(unvisited);
+        if (node->slot[i].base > walk->max_base)
+            return only_staged_left(walk);
         walk->path[depth].node = node;
         walk->path[depth].unvisited = unvisited & (unvisited - 1);
         if (node->height == 0) {
