@@ -69,6 +69,7 @@ build_by_pkg_config() {
     done
     with_pkg_config pincache-fabric cc "$tests/outside/fabric.c" -o "$program"
     runs_as shared 0 "$program"
+    with_pkg_config pincache c++ -std=c++17 -include pincache/pincache.hpp -shared -x c++ /dev/null -x none -o "$program"
     # An empty file asks for none of the hooks' symbols.
     with_pkg_config pincache-hooks cc -Wl,--as-needed -shared -x c /dev/null -x none -o "$program"
     has libpincache-hooks readelf --dynamic "$program"
