@@ -55,7 +55,7 @@ static struct range serve_event(struct monitor_state *state, int uffd)
     atomic_fetch_add_explicit(&state->shared.phase, 1, memory_order_seq_cst);
     WEAK_POINT("before-read");
     const bool any = uffd_read(uffd, (struct uffd_msg *)&state->event);
-    WEAK_POINT("before-report");
+    WEAK_POINT("before-deliver");
     if (any)
         lost = deliver_event(&state->event);
     /* Pairs with thread_clears() and monitor_settle(), which then see what the event did. */

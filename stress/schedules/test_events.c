@@ -57,7 +57,7 @@ TEST(test_no_hit_while_the_kernel_has_the_event)
 
 TEST(test_no_hit_while_our_thread_has_the_event)
 {
-    reuse_with_the_monitor_at("before-report");
+    reuse_with_the_monitor_at("before-deliver");
     join(unmapper);
     const bool stale_hit = is_cached(recorder, memory, PAGE, 0);
     CHECK(!stale_hit);
@@ -67,7 +67,7 @@ TEST(test_no_hit_while_our_thread_has_the_event)
 
 TEST(test_no_hit_when_the_event_ends_just_before_the_probe)
 {
-    reuse_with_the_monitor_at("before-report");
+    reuse_with_the_monitor_at("before-deliver");
     join(unmapper);
     script_at("before-probe", let_the_monitor_finish);
     const bool stale_hit = is_cached(recorder, memory, PAGE, 0);
@@ -95,7 +95,7 @@ static void miss_with_the_monitor_at(const char *point)
 TEST(test_no_extent_is_believed_while_its_event_is_pending)
 {
     miss_with_the_monitor_at("polled");
-    miss_with_the_monitor_at("before-report");
+    miss_with_the_monitor_at("before-deliver");
 }
 
 /* In what follows, a miss on the first page of a mapping races with changes to its last. */

@@ -104,7 +104,7 @@ TEST(test_no_hit_on_a_new_mapping)
 TEST(test_no_hit_while_a_discard_is_being_reported)
 {
     begin(false);
-    script_hold("before-report", &monitor);
+    script_hold("before-deliver", &monitor);
     CHECK(madvise(memory, PAGE, MADV_DONTNEED) == 0);
     WAIT_UNTIL(get(&monitor.arrived));
     end_with_no_hit();

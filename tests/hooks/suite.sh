@@ -19,7 +19,8 @@ host() {
         return
     fi
     try "${hooked[@]}" "$tests/test_race"
-    try "${hooked[@]}" TEST_RESTRICT=ucx-bistro TEST_SHRINK=20 "$tests/test_race"
+    # UCX's patches send libc's own mmap through syscall(), which is wrapped, so the control finds no stale hit there.
+    try "${hooked[@]}" TEST_RESTRICT=ucx-bistro TEST_SHRINK=20 TEST_ONLY='test_no_*' "$tests/test_race"
     try TEST_HOOKS=0 LD_PRELOAD="$hooks" TEST_RESTRICT=ucx-reloc TEST_SHRINK=20 TEST_ONLY='test_no_*' "$tests/test_race"
     for name in jemalloc:libjemalloc.so.2 tcmalloc:libtcmalloc_minimal.so.4 mimalloc:libmimalloc.so.2; do
         local allocator=(TEST_ALLOCATOR="${name%:*}" MIMALLOC_DECOMMIT_DELAY=0)
