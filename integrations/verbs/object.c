@@ -1,6 +1,10 @@
 #include "object.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/compiler.h"
 
 struct search {
     const void *address;
@@ -32,30 +36,35 @@ bool object_at(const void *address, struct object *object)
     return dl_iterate_phdr(visit, &(struct search){address, object});
 }
 
-/* Not memmem(): ASan would check the range, in which it has poisoned the gaps between the constants. */
-static bool occurs(const char *bytes, size_t size, const char *text)
+/* Successive reads overlap, so that no occurrence is cut in two. */
+static bool file_has_text(int file, size_t start, size_t end, const char *text)
 {
     const size_t length = strlen(text);
+    char chunk[8192];
 
-    for (size_t at = 0; at + length <= size; at++) {
-        size_t matched = 0;
+    for (size_t at = start; at < end; at += sizeof(chunk) - length) {
+        const ssize_t count = pread(file, chunk, MIN(sizeof(chunk), end - at), (off_t)at);
 
-        while (matched < length && bytes[at + matched] == text[matched])
-            matched++;
-        if (matched == length)
+        if (count > 0 && memmem(chunk, (size_t)count, text, length))
             return true;
     }
     return false;
 }
 
+/* It reads the file: in memory, ASan forbids the gaps between constants. */
 bool object_has_text(const struct object *object, const char *text)
 {
-    for (size_t i = 0; i < object->segment_count; i++) {
+    const int file = open(*object->path ? object->path : "/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    bool found = false;
+
+    if (file < 0)
+        return false;
+    for (size_t i = 0; i < object->segment_count && !found; i++) {
         const ElfW(Phdr) *const segment = &object->segments[i];
 
-        if (segment->p_type == PT_LOAD && (segment->p_flags & (PF_R | PF_W)) == PF_R &&
-            occurs((const char *)(object->bias + segment->p_vaddr), segment->p_filesz, text))
-            return true;
+        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W))
+            found = file_has_text(file, segment->p_offset, segment->p_offset + segment->p_filesz, text);
     }
-    return false;
+    close(file);
+    return found;
 }

@@ -226,7 +226,9 @@ TEST(test_the_device_has_the_last_word)
     assert_int_equal(error_of(memory, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
     assert_int_equal(error_of(memory, 0, LOCAL), EINVAL);
     fake_verbs_set(&(struct fake_verbs_settings){.check_pages = true});
-    assert_int_equal(error_of(fake_page(0), PAGE, LOCAL), EFAULT);
+    CHECK(munmap(memory + 4 * PAGE, PAGE) == 0);
+    assert_int_equal(error_of(memory + 4 * PAGE, PAGE, LOCAL), EFAULT);
+    map_again(memory + 4 * PAGE, PAGE);
     fake_verbs_set(&(struct fake_verbs_settings){.register_error = EACCES});
     assert_int_equal(error_of(memory + 8 * PAGE, PAGE, LOCAL), EACCES);
     end();

@@ -13,7 +13,7 @@ unset "${!PINCACHE_@}" LD_LIBRARY_PATH
 run=("$build/pincache-run" --stats)
 
 job() {
-    timeout -k 5 240 "$@" >out 2>err
+    timeout -k 5 400 "$@" >out 2>err
 }
 
 # total KEY [PATTERN]: the sum of a statistic over the caches whose line matches.
@@ -24,6 +24,16 @@ total() {
 # messages corrupt|sent
 messages() {
     awk -v kind="$1" '/messages were/ { sum += kind == "corrupt" ? $2 : $4 } END { print sum + 0 }' out
+}
+
+# corrupt_on_stock COMMAND...: it is ended once it has told, as stock UCX can hang or crash on its way out.
+corrupt_on_stock() {
+    : >out
+    timeout -k 5 400 "$@" >>out 2>err &
+    while kill -0 $! 2>/dev/null && lacks 'messages were' out; do sleep 0.5; done
+    kill $! 2>/dev/null || :
+    wait $! || :
+    (($(messages corrupt) > 0))
 }
 
 # served_by ucx|libfabric|verbs: that layer cached, with the hooks in force, and no other cached the same memory again.
@@ -43,9 +53,7 @@ right_with_hits() {
 # stack MPI TRANSPORT
 stack() {
     mpi_command "$1" "$2"
-    job "${mpi[@]}" "$programs/job-$1" 2 2 "$unseen_way"
-    (($(messages corrupt) > 0))
-
+    corrupt_on_stock "${mpi[@]}" "$programs/job-$1" 2 2 "$unseen_way"
     job "${mpi[@]}" "${run[@]}" "$programs/job-$1" 2 2 all
     right_with_hits "$2"
     has 'monitor=wide' err
@@ -60,10 +68,7 @@ sanitized() {
     # MPICH does not free all that it allocates.
     export ASAN_OPTIONS=quarantine_size_mb=1:detect_leaks=0
     mpi_command conda-mpich "$3"
-    # Under TSan, stock UCX's memory hooks also crash the job as it ends.
-    job "${mpi[@]}" "${program[@]}" || :
-    (($(messages corrupt) > 0))
-
+    corrupt_on_stock "${mpi[@]}" "${program[@]}"
     job "${mpi[@]}" "${run[@]}" "${program[@]}"
     right_with_hits "$3"
     lacks Sanitizer err
@@ -91,7 +96,7 @@ netpipe() {
 pair() {
     local port=$1
     shift
-    timeout -k 5 240 "$@" >server.out 2>server.err &
+    timeout -k 5 400 "$@" >server.out 2>server.err &
     until [[ $(ss -Hltn "sport = $port") ]]; do
         kill -0 $!
         sleep 0.1

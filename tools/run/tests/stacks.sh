@@ -5,6 +5,8 @@
 export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1
 # UCX 1.13 would drop Soft-RoCE's datagrams.
 export UCX_UD_VERBS_ETH_DGID_CHECK=n
+# With unsignalled sends out, closing an endpoint needs the peer, which under MPICH 5 may have exited: a hang.
+export UCX_RC_VERBS_TX_CQ_MODERATION=0
 export FI_PROVIDER='verbs;ofi_rxm' FI_UNIVERSE_SIZE=4
 # Under emulation it takes seconds to fill long queues, and to look for hardware that is not there.
 export FI_OFI_RXM_RX_SIZE=64 FI_OFI_RXM_TX_SIZE=64 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32
