@@ -65,6 +65,7 @@ static void perform(const struct round *round, step *const *steps, size_t count,
 {
     const size_t copies = (size_t)sysconf(_SC_NPROCESSORS_ONLN) / count + 1, resident = status_of("RssAnon");
     const size_t threads = round->load == CROWDED && copies * count < CROWD ? CROWD : copies * count;
+    const size_t allowed_kib = (round->load == CROWDED ? 1 : copies) * MAX_GROWTH_MIB * 1024;
     const char *const steps_given = getenv("TEST_STEPS");
     const uint64_t least_steps = steps_given ? strtoull(steps_given, NULL, 10) : 0;
     struct cast cast = {.steps = steps, .count = count};
@@ -82,7 +83,7 @@ static void perform(const struct round *round, step *const *steps, size_t count,
         const size_t now = status_of("RssAnon");
 
         growth = now > resident + growth ? now - resident : growth;
-        REQUIRE(SANITIZED || growth <= copies * MAX_GROWTH_MIB * 1024, "P5: the library's memory keeps growing");
+        REQUIRE(SANITIZED || growth <= allowed_kib, "P5: the library's memory keeps growing");
         if (seconds_now() > start + lines * PRINT_EVERY)
             printf("%9" PRIu64 " steps after %u s\n%-31s", get(&cast.done), lines++ * PRINT_EVERY, round->name);
         fflush(stdout);
@@ -93,13 +94,28 @@ static void perform(const struct round *round, step *const *steps, size_t count,
     printf("%9" PRIu64 " steps %+5.1f MiB", get(&cast.done), (double)growth / 1024);
 }
 
+/*
+ * Each of a crowd reads seldom. A hundred busy readers on a few cores would make every grace period last for seconds,
+ * and writers, who never wait for one, are slowed but not stopped meanwhile.
+ */
+static void step_tree_crowd(void)
+{
+    step_tree_writer();
+    if (one_in(8))
+        step_tree_reader();
+}
+
 static void run_tree(const struct round *round, double seconds)
 {
     static step *const steps[] = {step_tree_reader, step_tree_writer, step_tree_reader, step_tree_writer,
                                   step_tree_writer};
+    static step *const crowd[] = {step_tree_crowd};
 
     tree_actors_begin();
-    perform(round, steps, ARRAY_SIZE(steps), seconds);
+    if (round->load == CROWDED)
+        perform(round, crowd, ARRAY_SIZE(crowd), seconds);
+    else
+        perform(round, steps, ARRAY_SIZE(steps), seconds);
     printf(" %7" PRIu64 " retired\n", tree_actors_end());
 }
 
