@@ -87,8 +87,7 @@ int pincache_acquire_async(struct pincache *cache, const void *addr, size_t leng
     return async_submit(cache, &request, done, context);
 }
 
-/* The length of the next part to try after @tried did not fit: what leases leave free, or else half; at least a page.
- */
+/* What to try after @tried did not fit: what leases leave free, or else half as much, but at least a page. */
 static size_t shorter_part(struct pincache *cache, const struct request *tried)
 {
     const size_t page = cache->page_mask + 1, offset = tried->addr & cache->page_mask;

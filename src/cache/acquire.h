@@ -5,9 +5,8 @@
 #include <pincache/pincache.h>
 
 /*
- * Which public call this is, unless it is pincache_acquire(). These travel among the request's flags, so that there is
- * a register for a sixth argument. They are bits that no untagged request may have, and that a record's state leaves
- * clear.
+ * Which public call this is, unless it is pincache_acquire(). These travel among the request's flags, which frees a
+ * register for a sixth argument. No untagged request may have these bits, and a record's state leaves them clear.
  */
 enum { CALL_KEYED = 1 << 18, CALL_LOOKUP = 1 << 19, CALL_FLAGS = CALL_KEYED | CALL_LOOKUP };
 

@@ -6,8 +6,7 @@
 
 void list_add(struct pincache *cache);
 
-/* Afterwards no other thread is invalidating through the list. Call it after reclaim_stop(), which waits for visitors.
- */
+/* Afterwards no thread is invalidating through the list. It follows reclaim_stop(), which waits for visitors. */
 void list_remove(struct pincache *cache);
 
 /* The cache after @cache, or the first after NULL. Inside an SRCU section. */

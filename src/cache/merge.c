@@ -54,21 +54,26 @@ static bool is_leased(const struct pincache *cache, const struct record *source)
     return source && (hazard_domain_has(&cache->hazards, source) || record_leases(record_state(source)));
 }
 
-static void extend(struct interval *range, struct interval over)
+static struct interval span(struct interval one, struct interval other)
 {
-    range->base = MIN(range->base, over.base);
-    range->bound = MAX(range->bound, over.bound);
+    return (struct interval){MIN(one.base, other.base), MAX(one.bound, other.bound), NULL};
+}
+
+static void extend(struct interval *range, struct interval *hull, struct record *source)
+{
+    if (source) {
+        *range = span(*range, record_interval(source));
+        *hull = span(*hull, record_hull(source));
+    }
 }
 
 uint64_t merge_widen(struct pincache *cache, const struct merge_sources *sources, struct interval *range,
                      struct interval *hull)
 {
-    struct record *const below = sources->below ? sources->below : sources->above;
-    struct record *const above = sources->above ? sources->above : sources->below;
-    struct interval wide = *range;
+    struct interval wide = *range, wide_hull = *hull;
 
-    extend(&wide, record_interval(below));
-    extend(&wide, record_interval(above));
+    extend(&wide, &wide_hull, sources->below);
+    extend(&wide, &wide_hull, sources->above);
     const uint64_t asked = range->bound - range->base + 1, length = wide.bound - wide.base + 1;
     const struct amount added = {.bytes = length - asked};
     const uint64_t share = cache_share(cache);
@@ -85,8 +90,7 @@ uint64_t merge_widen(struct pincache *cache, const struct merge_sources *sources
         return 0;
     }
     *range = wide;
-    extend(hull, record_hull(below));
-    extend(hull, record_hull(above));
+    *hull = wide_hull;
     return added.bytes;
 }
 

@@ -188,8 +188,7 @@ static void free_records(struct pincache *cache, struct record *const *records, 
         queue_push(again, &records[freed++]->reclaim);
 }
 
-/* Unpin and free a batch of records that have no lease. Those that resist go to @again. Returns how many it unpinned.
- */
+/* Unpin and free records that have no lease. Those that resist go to @again. Returns how many it unpinned. */
 static unsigned finish(struct pincache *cache, struct record **records, size_t count, struct queue *again)
 {
     unsigned unpinned = 0;
@@ -267,8 +266,7 @@ int reclaim_unless_leased(struct pincache *cache, struct record *record)
 {
     const bool conclusive = !(record_state(record) & RECORD_EVER_HIT) || hazard_barrier(&cache->hazards);
 
-    /* The scan goes through the lock, whose holder may have seen this record live. The count comes after, as in sort().
-     */
+    /* The lock's holder may have seen this record live, so we wait for it. The count is read last, as in sort(). */
     const bool hazarded = hazard_set_has(reclaim_lock(cache), record);
     reclaim_unlock(&cache->reclaim);
     if (!conclusive || hazarded || record_leases(record_state(record)))

@@ -10,8 +10,7 @@
  *            it has counted leases
  *
  * - A dead record is in exactly one of those places, or with a thread that is inside `unpinning`.
- * - Only the lock lets a record out of the inbox, so one that is seen live under the lock is not reused before the
- * unlock.
+ * - A dead record moves on only under the lock. So one that is seen live under it is not reused before the unlock.
  * - The lock is never held across a callback, and neither a hit nor an invalidation takes it.
  */
 #ifndef CACHE_RECLAIM_H
@@ -88,8 +87,7 @@ static inline bool reclaim_has_work(const struct reclaim *reclaim)
     return !inbox_is_empty(&reclaim->inbox) || atomic_load_explicit(&reclaim->queued, memory_order_seq_cst);
 }
 
-/* Whether the timer is to run even with no dead record waiting, as a request waits for room; from its start if @anew.
- */
+/* Keep the timer running, or stop doing so, for a request that waits for room. If @anew, its back-off restarts. */
 void reclaim_keep_polling(struct reclaim *reclaim, bool polling, bool anew);
 
 /* Sort the dead into their queues, and unpin none. */

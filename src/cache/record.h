@@ -183,8 +183,12 @@ static inline void record_clear(struct record *record, uint64_t flags)
 /* On failure *@state is the present state. */
 static inline bool record_change(struct record *record, uint64_t *state, uint64_t next)
 {
-    return atomic_compare_exchange_weak_explicit(&record->state, state, next, memory_order_seq_cst,
-                                                 memory_order_acquire);
+    uint64_t seen = *state;
+    const bool changed =
+        atomic_compare_exchange_weak_explicit(&record->state, &seen, next, memory_order_seq_cst, memory_order_acquire);
+
+    *state = seen;
+    return changed;
 }
 
 /* Begin a life, once the other members are set. If @counted, the first lease is counted, and the record is parked. */

@@ -3,8 +3,7 @@
  *
  * A hit reads no clock. It only sets the record's RECENT flag if that is clear, in the test that it makes for CLOCK
  * anyway. The cache's thread sweeps twice in max_idle_ms: one sweep clears the flag, and the second after that kills a
- * region whose flag is still clear. So a region dies between one and one and a half times max_idle_ms after its last
- * use.
+ * region whose flag is still clear. So a region dies when it has been unused for 1 to 1.5 times max_idle_ms.
  */
 #ifndef LIMIT_EXPIRE_H
 #define LIMIT_EXPIRE_H

@@ -20,12 +20,10 @@ enum {
     /* Evicting a batch shares one barrier. It is at most this many regions, and this part of the cache. */
     BATCH_REGIONS = 64,
     BATCH_PART = 8,
-    /* A request joins the queue after this many failed charges and unpins, or this many refusals by the backend.
-     */
+    /* A request joins the queue after so many failed charges and unpins, or so many refusals by the backend. */
     LOSSES = 4,
     REFUSALS = 8,
-    /* Others may always be unpinning something, and time in pin does not count, so refusals must end by their number.
-     */
+    /* Others may always be unpinning, and time in pin does not count, so refusals must end by their number. */
     MOST_REFUSALS = 256,
     /* An unpin that acquires may evict, and so unpin. The stack is not to grow with the cache. */
     DEEPEST_CALLBACK = 4,
@@ -292,8 +290,7 @@ static enum outlook free_backend(struct pressure *pressure)
     if (pressure->refusals > REFUSALS)
         join_queue(pressure);
     enum outlook outlook = free_up(pressure, cache, wanted);
-    /* All give up regions in each round. If our own went first, a sibling's idle ones would keep their room for good.
-     */
+    /* All give up regions in each round. If ours went first, a sibling's idle ones would keep their room. */
     while (pressure->shortage == SHORT_OF_MEMLOCK && list_visit(cache, &visit)) {
         const enum outlook sibling = free_up(pressure, visit.sibling, wanted);
 

@@ -63,8 +63,7 @@ void pressure_begin(struct pressure *pressure, struct pincache *cache, const str
 /* Begin an attempt, by charging the request's need. If that fails, the shortage is set. */
 bool pressure_charge(struct pressure *pressure);
 
-/* The attempt's pin failed with @error after @pin_time, and its charge is back. If that means "full", set the shortage.
- */
+/* The pin failed with @error after @pin_time, and its charge is back. If that means "full", set the shortage. */
 void pressure_refused(struct pressure *pressure, int error, int64_t pin_time);
 
 enum verdict {

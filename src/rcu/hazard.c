@@ -12,7 +12,8 @@ enum { BARRIER_EXPEDITED = 1 << 3, BARRIER_REGISTER = 1 << 4 };
 enum { WORDS = BITMAP_WORDS(HAZARD_BLOCKS), LEAST_CAPACITY = 16 };
 
 _Static_assert(sizeof(struct hazard_block) == BLOCK_BYTES, "hazard_block_of() rounds down to it");
-_Static_assert(2 * BLOCK_HAZARDS * HAZARD_BLOCKS < ARRAY_SIZE(((struct hazard_set *)0)->object), "a set is half full");
+_Static_assert((size_t)2 * BLOCK_HAZARDS * HAZARD_BLOCKS < ARRAY_SIZE(((struct hazard_set *)0)->object),
+               "a set is half full");
 
 THREAD_LOCAL size_t hazard_offset;
 

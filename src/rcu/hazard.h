@@ -132,8 +132,7 @@ static inline void hazard_clear(struct hazard *hazard)
     atomic_store_explicit(&hazard->object, NULL, memory_order_release);
 }
 
-/* Count one use in this thread's block, which is in service. No other thread adds to it, so it needs no locked write.
- */
+/* Count one use in this thread's block, which is in service. Nobody else adds to it, so the write is not locked. */
 static inline void hazard_count_use(struct hazard_block *block)
 {
     atomic_store_explicit(&block->uses, atomic_load_explicit(&block->uses, memory_order_relaxed) + 1,
