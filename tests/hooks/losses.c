@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <sched.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <threads.h>
@@ -293,7 +294,9 @@ static void free_block(const struct trial *trial, int variant)
         block = realloc(block, PAGE);
     else
         free(block);
-    check_gone(trial, buffer);
+    /* Under WIDE the kernel watches the block, and its region is good while a sanitizer keeps the pages. */
+    if (!SANITIZED || stats_of(trial->cache).monitor == PINCACHE_MONITOR_HOOKS)
+        check_gone(trial, buffer);
     block = realloc(variant ? block : NULL, BLOCK_SIZE);
     fill_and_hit(trial, block + BLOCK_SIZE / 2);
     free(block);
@@ -336,8 +339,9 @@ static int run_stack_user(void *argument)
         use_the_stack(user);
     if (user->variant == BY_PTHREAD_EXIT)
         pthread_exit(NULL);
-    while (user->variant == BY_CANCELLATION)
-        usleep(100);
+    /* Not in a blocking call: TSan ignores the atomic accesses of a thread that was cancelled in one. */
+    for (; user->variant == BY_CANCELLATION; sched_yield())
+        pthread_testcancel();
     return 0;
 }
 

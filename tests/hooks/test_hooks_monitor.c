@@ -539,11 +539,14 @@ int main(void)
         ENTRY(test_calls_that_keep_the_pages_spare_the_region),
         ENTRY(test_truncation_is_seen_when_the_list_of_mappings_cannot_be_opened),
         ENTRY(test_bad_arguments_get_the_errors_of_libc),
-        ENTRY(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child),
         ENTRY(test_sigstop_completes_while_threads_unmap),
     };
-    /* A sanitizer makes system calls of its own, and takes the calls before a debugger or UCX can. */
+    /*
+     * A sanitizer makes system calls of its own, and takes the calls before a debugger or UCX can. TSan tells of no
+     * block in the child of a process with threads.
+     */
     const struct CMUnitTest unsanitized[] = {
+        ENTRY(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child),
         ENTRY(test_a_region_is_dead_before_the_kernel_takes_its_pages),
         ENTRY(test_gdb_attaches_and_steps_over_munmap_with_the_other_threads_stopped),
         ENTRY(test_caching_stops_once_another_library_bypasses_the_hooks),

@@ -71,12 +71,13 @@ static void take_use_give_up(struct crew *crew, size_t index)
         enum way way = race->unseen ? UNSEEN : (enum way)random_below(&random, WAYS);
 
         /* A sanitizer's blocks are not mappings of their own, and TSan must see each mapping. */
-        if (SANITIZED && way != UNSEEN)
+        const bool by_name = SANITIZED && way != UNSEEN;
+        if (by_name)
             way = way % 2 ? BY_DISCARD : BY_MUNMAP;
         char *memory = way == BY_DISCARD                     ? own
                        : way == BY_FREE || way == BY_REALLOC ? malloc(BLOCK_SIZE)
-                       : SANITIZED ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                   : raw_mmap(NULL, PAGE, 0);
+                       : by_name ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                 : raw_mmap(NULL, PAGE, 0);
 
         use_as(race, memory, generation);
         if (way == BY_REALLOC)
@@ -128,7 +129,7 @@ TEST(test_the_same_race_finds_stale_hits_after_unmaps_that_no_wrapper_sees)
 {
     uint64_t hits = 0;
 
-    assert_true(run(PINCACHE_MONITOR_HOOKS, 2, 1000, true, &hits) > 0);
+    assert_true(run(PINCACHE_MONITOR_HOOKS, 1, 1000, true, &hits) > 0);
 }
 
 int main(void)
