@@ -151,6 +151,30 @@ TEST(test_a_parked_record_that_dies_as_it_is_unparked_is_unpinned_once)
     recorder_close(recorder);
 }
 
+/* The record goes to reclaim with no counted lease, and then gets one again from a hit that the hand's scan missed. */
+static void die_between_two_counted_leases(void)
+{
+    struct pincache_lease *const hit = lease_on(recorder, fake_page(0), PAGE, 0);
+
+    pincache_release(lease);
+    pincache_invalidate(recorder->cache, fake_page(0), PAGE);
+    lease = pincache_retain(hit);
+    pincache_release(hit);
+}
+
+TEST(test_the_hand_does_not_park_a_record_that_reclaim_has)
+{
+    recorder = open_manual();
+    lease = counted_lease_on(fake_page(0));
+    script_at("before-park", die_between_two_counted_leases);
+    assert_int_equal(pincache_evict(recorder->cache, PAGE), 0);
+    script_done();
+    assert_int_equal(times_unpinned(recorder, 1), 0);
+    pincache_release(lease);
+    assert_int_equal(pincache_progress(recorder->cache, 100), 1);
+    recorder_close(recorder);
+}
+
 static void release_the_lease(void)
 {
     pincache_release(lease);
@@ -271,6 +295,7 @@ int main(void)
         ENTRY(test_the_last_release_hands_a_dead_parked_record_to_reclaim),
         ENTRY(test_the_last_release_gives_a_live_parked_record_back_to_the_hand),
         ENTRY(test_a_parked_record_that_dies_as_it_is_unparked_is_unpinned_once),
+        ENTRY(test_the_hand_does_not_park_a_record_that_reclaim_has),
         ENTRY(test_a_lease_that_ends_while_the_held_are_counted_makes_no_request_fail),
         ENTRY(test_a_region_that_is_parked_while_the_held_are_counted_is_counted_once),
         ENTRY(test_a_region_that_is_invalidated_while_pending_never_goes_live),
