@@ -5,7 +5,7 @@ host() {
     local hooked=(LD_PRELOAD="$hooks")
     # ThreadSanitizer does not tell of its aligned blocks, so beside it hits go on probing.
     [[ $build == */thread ]] || hooked+=(TEST_HOOKS=1)
-    [[ $build == */thread ]] || try "$tests/test_hooks"
+    try "$tests/test_hooks"
     try "$tests/test_hooks_monitor"
     try TEST_ONLY='*_io_uring' "$tests/test_hooks_data"
     # make test-hooks-long runs all of it.
