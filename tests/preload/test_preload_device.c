@@ -133,7 +133,7 @@ TEST(test_a_window_binds_only_to_a_region_that_allows_it)
     end();
 }
 
-/* Soft-RoCE refuses the call before Linux 6.5, so the answer is compared with that for a region that is never cached.
+/* Not every device has this call, so the answer is compared with that for a region that is never cached.
  */
 TEST(test_reregistering_gets_the_devices_answer)
 {
