@@ -45,8 +45,8 @@ void pincache_tree_destroy(struct pincache_tree *tree);
 /**
  * Add [base, bound] with @value. A non-zero @limit caps the distinct bytes that the tree covers afterwards.
  *
- * Takes no lock. While the collector is behind, writers pause: for about a millisecond, or a few if there are
- * hundreds of them. A failure changes nothing.
+ * Takes no lock. While the collector is behind, writers pause: for about a millisecond, or up to a tenth of a
+ * second if there are dozens of them. A failure changes nothing.
  *
  * Return: 0, -EEXIST if the same triple is there, -EAGAIN if the tree would be over @limit, -ENOMEM if the interval
  * alone is over @limit or memory ran out, or -EINVAL.

@@ -15,6 +15,7 @@
 #define BACKLOG_CAP ((size_t)1536 << 10)
 #define NANOSECONDS_A_BYTE 8
 #define SHORTEST_PAUSE MILLISECOND
+#define LONGEST_PAUSE (100 * MILLISECOND)
 
 /* Trimming reads every free object, so it is not done for less than this. */
 #define TRIM_BYTES ((size_t)64 << 10)
@@ -32,6 +33,12 @@ struct collector {
 };
 
 FORK_WIPED(struct collector, collector);
+
+static size_t backlog(const struct deferred *deferred)
+{
+    return atomic_load_explicit(&deferred->waiting, memory_order_relaxed) +
+           atomic_load_explicit(&deferred->collecting, memory_order_relaxed);
+}
 
 /* Make the calls on a stack, and free them. They all come from one slab. */
 static void make_calls(struct deferred *deferred, const ck_stack_entry_t *entry)
@@ -73,6 +80,8 @@ static void collect(struct deferred *deferred)
     make_calls(deferred, calls);
     atomic_fetch_add_explicit(&deferred->freed, bytes, memory_order_relaxed);
     atomic_fetch_sub_explicit(&deferred->collecting, bytes, memory_order_relaxed);
+    if (backlog(deferred) <= BACKLOG_CAP)
+        atomic_store_explicit(&deferred->paid_at, 0, memory_order_relaxed);
 }
 
 /* Find a client that has work and that @round has not met yet, and enter its collectors. */
@@ -208,15 +217,24 @@ void deferred_destroy(struct deferred *deferred)
         slab_destroy(deferred->slabs[i]);
 }
 
-static size_t backlog(const struct deferred *deferred)
+/* Add the cost of @bytes to the debt that all writers share, a leaky bucket. Returns how long it will take to drain. */
+static int64_t add_debt(struct deferred *deferred, size_t bytes)
 {
-    return atomic_load_explicit(&deferred->waiting, memory_order_relaxed) +
-           atomic_load_explicit(&deferred->collecting, memory_order_relaxed);
+    const int64_t now = clock_now();
+    int64_t paid_at = atomic_load_explicit(&deferred->paid_at, memory_order_relaxed), debt;
+
+    do {
+        debt = MAX(paid_at - now, 0);
+        /* A few writers keep it near SHORTEST_PAUSE. Dozens raise it, and with it the price, up to LONGEST_PAUSE. */
+        debt = MIN(debt + (int64_t)bytes * NANOSECONDS_A_BYTE * MAX(debt / SHORTEST_PAUSE, 1), LONGEST_PAUSE);
+    } while (!atomic_compare_exchange_weak_explicit(&deferred->paid_at, &paid_at, now + debt, memory_order_relaxed,
+                                                    memory_order_relaxed));
+    return debt;
 }
 
 /*
- * A leaky bucket that all writers share. With more writers than cores, some are always preempted inside their SRCU
- * sections, and the grace period ends only when the others pause and let them run.
+ * With more writers than cores, some are always preempted inside their SRCU sections, and the grace period ends only
+ * when the others let them run. So a crowd sleeps outright: its polling would keep them off the CPUs as well.
  */
 static NOINLINE void throttle(struct deferred *deferred, size_t bytes)
 {
@@ -224,19 +242,12 @@ static NOINLINE void throttle(struct deferred *deferred, size_t bytes)
     if (read_inside() || callback_inside_any())
         return;
 
-    const int64_t now = clock_now();
-    int64_t before = atomic_load_explicit(&deferred->paid_at, memory_order_relaxed), after;
-    do
-        after = MAX(before, now) + (int64_t)bytes * NANOSECONDS_A_BYTE;
-    while (!atomic_compare_exchange_weak_explicit(&deferred->paid_at, &before, after, memory_order_relaxed,
-                                                  memory_order_relaxed));
-    if (after - now < SHORTEST_PAUSE)
-        return;
-    for (struct wait wait = wait_for(after - now); backlog(deferred) > BACKLOG_CAP;)
-        if (!wait_pause(&wait))
-            return;
-    /* The collector has caught up, which cancels the debt. */
-    atomic_store_explicit(&deferred->paid_at, 0, memory_order_relaxed);
+    const int64_t debt = add_debt(deferred, bytes);
+    if (debt > 2 * SHORTEST_PAUSE)
+        clock_sleep(debt);
+    else if (debt >= SHORTEST_PAUSE)
+        for (struct wait wait = wait_for(debt); backlog(deferred) > BACKLOG_CAP && wait_pause(&wait);)
+            continue;
 }
 
 void deferred_account(struct deferred *deferred, size_t bytes)
@@ -292,11 +303,14 @@ void deferred_trim(struct deferred *deferred)
 {
     const size_t goal = freed(deferred) + backlog(deferred);
 
-    if (read_inside() || goal < atomic_load_explicit(&deferred->trimmed, memory_order_relaxed) + TRIM_BYTES)
+    if (read_inside())
         return;
+    /* The collector is at work on a backlog of this size already. A smaller one is not worth waiting for. */
     for (struct wait wait = wait_for(callback_inside_any() ? 0 : TRIM_WAIT);
-         freed(deferred) < goal && backlog(deferred) >= TRIM_BYTES && wait_pause(&wait);)
-        demand(DEMAND_NOW);
+         backlog(deferred) >= GATHER_BYTES && freed(deferred) < goal && wait_pause(&wait);)
+        continue;
+    if (freed(deferred) - atomic_load_explicit(&deferred->trimmed, memory_order_relaxed) < TRIM_BYTES)
+        return;
     atomic_store_explicit(&deferred->trimmed, freed(deferred), memory_order_relaxed);
     for (size_t i = 0; i < DEFERRED_SLABS && deferred->slabs[i]; i++)
         slab_trim(deferred->slabs[i]);

@@ -4,7 +4,7 @@
  * - Each tree or cache has one struct deferred, to which it adds its slabs.
  * - One thread, the collector, serves them all. It runs for as long as there is any.
  * - A writer never waits for a grace period, since it may hold a lock that some reader wants. While the collector is
- *   behind, the writers together are held to a fixed rate, so that their number does not add to the backlog.
+ *   behind, the writers together are held to a low rate, so that their number does not add to the backlog.
  */
 #ifndef RCU_DEFERRED_H
 #define RCU_DEFERRED_H
@@ -23,7 +23,7 @@ struct deferred {
     _Atomic size_t collecting; /* bytes whose grace period is under way */
     _Atomic size_t freed;      /* bytes that have gone back to the slabs, ever */
     _Atomic size_t trimmed;    /* what that was when they were last trimmed */
-    _Atomic int64_t paid_at;   /* for throttle(): when the bytes deferred over the cap will have been paid for */
+    _Atomic int64_t paid_at;   /* when the writers' debt will have drained: see add_debt() */
     _Atomic uint32_t process;  /* the fork_id() whose collector knows of this */
     ck_stack_t calls;
     struct slab *slabs[DEFERRED_SLABS];
@@ -66,7 +66,7 @@ void deferred_wait(struct deferred *deferred);
 
 /*
  * Give the free pages of each slab back to the kernel, unless little was freed since the last time. Outside any SRCU
- * section. It gives the collector a tenth of a second to catch up, and does nothing inside a read section.
+ * section. It waits up to a tenth of a second for a large backlog, and does nothing inside a read section.
  */
 void deferred_trim(struct deferred *deferred);
 
