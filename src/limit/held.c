@@ -2,29 +2,29 @@
 
 #include "cache/cache.h"
 
-/* Count the records in held->hazards that are not parked. If @give_up, none of them is oversized from now on. */
-static void count_hazards(struct pincache *cache, struct held *held, uint64_t share, bool give_up)
+/* The state of the record at @place in @hazards; or 0 if there is none, or it is not charged, or it is parked. */
+static uint64_t state_at(const struct hazard_set *hazards, size_t place)
+{
+    const uint64_t state = hazards->object[place] ? record_state(hazards->object[place]) : 0;
+
+    return (state & (RECORD_CHARGED | RECORD_PARKED)) == RECORD_CHARGED ? state : 0;
+}
+
+static void count_hazards(struct held *held)
 {
     const struct srcu_reader reader = srcu_read_lock();
 
-    for (size_t i = 0; i < held->hazards->capacity; i++) {
-        struct record *const record = held->hazards->object[i];
-        const uint64_t state = record ? record_state(record) : 0;
+    for (size_t place = 0; held->hazards->count && place < held->hazards->capacity; place++) {
+        const uint64_t state = state_at(held->hazards, place);
 
-        if ((state & (RECORD_CHARGED | RECORD_PARKED)) != RECORD_CHARGED)
+        if (!state)
             continue;
+        const struct amount charge = record_charge(held->hazards->object[place]);
+        const uint64_t bytes = charge.memory == held->amount.memory ? charge.bytes : 0;
         held->amount.regions++;
-        if (record_memory(record) == held->amount.memory)
-            held->amount.bytes += record_charge(record).bytes;
-
-        if (!(state & RECORD_MERGED) || record->region.length <= share ||
-            hazard_block_has(hazard_block(&cache->hazards), record))
-            continue;
-        held->oversized = true;
-        if (give_up)
-            record_forget_merge(record);
-        else if (reclaim_kill(cache, record, RECORD_ALIVE, CAUSE_EVICTED))
-            reclaim_announce(&cache->reclaim);
+        held->amount.bytes += bytes;
+        held->pending += state & RECORD_PENDING ? bytes : 0;
+        held->any_merged |= (state & RECORD_MERGED) != 0;
     }
     srcu_read_unlock(reader);
 }
@@ -33,23 +33,36 @@ struct held held_lock(struct pincache *cache, enum memory memory)
 {
     struct quota *const quota = &cache->quota;
     const struct amount before = total_read(&quota->ever_held, memory);
-    const uint64_t share = cache_share(cache);
     struct held held = {.amount.memory = memory, .hazards = reclaim_lock(cache)};
 
-    count_hazards(cache, &held, share, false);
+    count_hazards(&held);
     WEAK_POINT("between-hazards-and-parked");
     const struct amount parked = quota_held_since(quota, before);
     held.amount.bytes += parked.bytes;
     held.amount.regions += parked.regions;
-    held.oversized |= parked.regions && count_of(&quota->longest_merged) > share;
+    held.any_parked = parked.regions != 0;
     return held;
 }
 
-void held_give_up(struct pincache *cache)
+bool held_oversized(struct pincache *cache, const struct held *held, uint64_t share, bool give_up)
 {
-    struct held held = {.hazards = reclaim_lock(cache)};
+    const struct srcu_reader reader = srcu_read_lock();
+    bool any = held->any_parked && count_of(&cache->quota.longest_merged) > share;
 
-    count_hazards(cache, &held, cache_share(cache), true);
-    atomic_store_explicit(&cache->quota.longest_merged, 0, memory_order_relaxed);
-    reclaim_unlock(&cache->reclaim);
+    for (size_t place = 0; held->any_merged && place < held->hazards->capacity; place++) {
+        struct record *const record = held->hazards->object[place];
+
+        if (!(state_at(held->hazards, place) & RECORD_MERGED) || record->region.length <= share ||
+            hazard_block_has(hazard_block(&cache->hazards), record))
+            continue;
+        any = true;
+        if (give_up)
+            record_forget_merge(record);
+        else if (reclaim_kill(cache, record, RECORD_ALIVE, CAUSE_EVICTED))
+            reclaim_announce(&cache->reclaim);
+    }
+    srcu_read_unlock(reader);
+    if (give_up)
+        atomic_store_explicit(&cache->quota.longest_merged, 0, memory_order_relaxed);
+    return any && !give_up;
 }

@@ -13,18 +13,19 @@
 
 struct held {
     struct amount amount; /* the bytes of one kind of memory, and the regions of both */
-    /*
-     * Some is held by another thread's lease on a region that was merged before more threads came, and is now longer
-     * than their share. That is our doing, and no reason to fail.
-     */
-    bool oversized;
+    uint64_t pending;     /* of those bytes, the ones that are yet to be pinned */
+    bool any_parked, any_merged;
     const struct hazard_set *hazards;
 };
 
-/* Take the reclaim lock, which the caller gives back, and count. It kills the oversized regions that it meets. */
+/* Take the reclaim lock, which the caller gives back, and count. */
 struct held held_lock(struct pincache *cache, enum memory memory);
 
-/* A request has waited for the oversized regions in vain, so no later one shall. */
-void held_give_up(struct pincache *cache);
+/*
+ * Whether another thread leases a merged region that is longer than @share, as when more threads have come since the
+ * merge. That is our doing, and no reason to fail: the region dies, and the request waits for the lease. With @give_up,
+ * a request has waited in vain, and no later one shall. Under the lock.
+ */
+bool held_oversized(struct pincache *cache, const struct held *held, uint64_t share, bool give_up);
 
 #endif

@@ -236,6 +236,16 @@ static bool could_help(const struct pressure *pressure, const struct pincache *c
     return wanted->memory == MEMORY_ANY && charged.regions > held.regions;
 }
 
+/* Each thread's part of the limit of @cache; or, while the backend is full, of what that has pinned for the leases. */
+static uint64_t fair_share(const struct pressure *pressure, struct pincache *cache, const struct held *held)
+{
+    const size_t threads = hazard_users(&cache->hazards) + (cache != pressure->cache);
+
+    if (pressure->shortage == SHORT_OF_QUOTA)
+        return quota_share(&cache->quota, threads);
+    return (held->amount.bytes - held->pending) / MAX(threads, 1);
+}
+
 /* Unpin the dead of @cache. If there are none, evict a batch of idle regions that is worth at least @wanted. */
 static enum outlook free_up(struct pressure *pressure, struct pincache *cache, struct amount wanted)
 {
@@ -248,7 +258,8 @@ static enum outlook free_up(struct pressure *pressure, struct pincache *cache, s
     const uint64_t regions = count_of(&cache->quota.charged.regions);
     wanted.regions = MAX(MIN(regions / BATCH_PART, BATCH_REGIONS), 1);
     const struct held held = held_lock(cache, pressure->need.memory);
-    const bool hope = could_help(pressure, cache, held.amount, &wanted) || held.oversized;
+    const bool hope = could_help(pressure, cache, held.amount, &wanted) ||
+                      held_oversized(cache, &held, fair_share(pressure, cache, &held), pressure->overdue);
     const bool moved = hope && hand_evict(cache, held.hazards, wanted);
     reclaim_unlock(&cache->reclaim);
 
@@ -307,7 +318,6 @@ static enum verdict give_up(struct pressure *pressure)
     if (pressure->overdue)
         return VERDICT_REFUSE;
     pressure->overdue = true;
-    held_give_up(pressure->cache);
     return VERDICT_RETRY;
 }
 

@@ -49,6 +49,38 @@ TEST(test_threads_with_a_page_of_the_backend_each_never_fail)
     }
 }
 
+static void *lease_two_pages(void *recorder)
+{
+    struct pincache_lease *const lease = lease_on(recorder, fake_page(0), PAGE, 0);
+
+    CHECK(pincache_lease_region(lease)->length == 2 * PAGE);
+    return lease;
+}
+
+static void *release_soon(void *lease)
+{
+    give_it_time();
+    pincache_release(lease);
+    return NULL;
+}
+
+TEST(test_a_request_waits_for_a_siblings_lease_that_merging_has_widened)
+{
+    struct capacity capacity = {.limit = 3, .error = -ENOMEM};
+    struct recorder *const merger = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
+    struct recorder *const other = open_with_capacity(&capacity, PINCACHE_BACKEND_MEMLOCK);
+    void *lease;
+
+    use(merger, fake_page(0), PAGE, 0);
+    use(merger, fake_page(1), PAGE, 0);
+    assert_int_equal(pthread_join(spawn(lease_two_pages, merger), &lease), 0);
+    const pthread_t thread = spawn(release_soon, lease);
+    assert_int_equal(try_use(other, fake_page(10), 2 * PAGE, 0), 0);
+    join(thread);
+    recorder_close(merger);
+    recorder_close(other);
+}
+
 TEST(test_an_idle_sibling_yields_all_its_room_and_other_caches_none)
 {
     struct capacity capacity = {.limit = 102, .error = -ENOMEM};
@@ -245,6 +277,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ENTRY(test_a_full_backend_gets_idle_regions_back_until_only_leases_are_left),
         ENTRY(test_threads_with_a_page_of_the_backend_each_never_fail),
+        ENTRY(test_a_request_waits_for_a_siblings_lease_that_merging_has_widened),
         ENTRY(test_an_idle_sibling_yields_all_its_room_and_other_caches_none),
         ENTRY(test_a_sibling_may_close_while_it_is_evicted_from),
         ENTRY(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing),

@@ -83,6 +83,7 @@ run_tests() {
         status=$?
         if ((status == 0)); then
             echo "ok      $name ($((SECONDS - start)) s)"
+            cat "$work/$name/out" 2>/dev/null | scripts/list-skips || :
         else
             cat "$work/$name"/{out,err,trace} 2>/dev/null
             echo "FAILED  $name"
