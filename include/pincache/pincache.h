@@ -349,8 +349,9 @@ int pincache_revoke(struct pincache_lease *lease);
 /**
  * Kill every region that overlaps [addr, addr + length). Leases stay valid; each region is unpinned after its last.
  *
- * Safe inside malloc, free and signal handlers: it allocates nothing, takes no lock, calls no backend and keeps errno.
- * A length past the end of the address space is clamped.
+ * Safe inside malloc, free and signal handlers: it allocates nothing, calls no backend and keeps errno, and it waits
+ * for another thread only under the kernel monitor, for 50 microseconds at most. A length past the end of the address
+ * space is clamped.
  */
 PINCACHE_ADDRESS_ONLY(2)
 void pincache_invalidate(struct pincache *cache, const void *addr, size_t length);

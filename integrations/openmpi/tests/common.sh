@@ -83,7 +83,7 @@ run_tests() {
         status=$?
         if ((status == 0)); then
             echo "ok      $name ($((SECONDS - start)) s)"
-            cat "$work/$name/out" 2>/dev/null | scripts/list-skips || :
+            [[ ! -e $work/$name/out ]] || scripts/list-skips <"$work/$name/out" || :
         else
             cat "$work/$name"/{out,err,trace} 2>/dev/null
             echo "FAILED  $name"
