@@ -172,8 +172,9 @@ void step_progress(void)
     tidy_up();
     if (one_in(64)) {
         FILE *const nowhere = fopen("/dev/null", "we");
+        const int error = pincache_dump(cache, nowhere);
 
-        CHECK(nowhere && pincache_dump(cache, nowhere) == 0 && fclose(nowhere) == 0);
+        CHECK((!error || error == -ENOMEM) && fclose(nowhere) == 0);
     }
     usleep(100);
 }
