@@ -4,6 +4,7 @@
  * Rank 0 sends to rank 1, which checks every word. In each round a buffer carries two messages, and then both ranks
  * replace theirs in the given WAY (see ways.c; "all" is each in turn). The way "many" instead keeps ROUNDS buffers.
  * Rank 1 prints a line for each way. The status is 0 if the job ran to its end, even if messages were corrupt.
+ * With TEST_NO_FINALIZE set, it exits without MPI_Finalize.
  */
 #include <malloc.h>
 #include <mpi.h>
@@ -136,7 +137,7 @@ static void run_named(const char *name, int threads)
     MUST(known);
 }
 
-/* MPICH over UCX can hang in MPI_Finalize if the peer has exited while it still owed an acknowledgement. */
+/* A rank that leaves must owe its peer no acknowledgement. */
 static void let_the_transport_settle(void)
 {
     int found;
@@ -164,6 +165,7 @@ int main(int argc, char **argv)
     for (int i = 3; i < argc; i++)
         run_named(argv[i], threads);
     let_the_transport_settle();
-    MPI_Finalize();
+    if (!getenv("TEST_NO_FINALIZE"))
+        MPI_Finalize();
     return 0;
 }

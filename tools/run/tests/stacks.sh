@@ -5,13 +5,12 @@
 export UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=rxe0:1 UCX_IB_GID_INDEX=1
 # UCX 1.13 would drop Soft-RoCE's datagrams.
 export UCX_UD_VERBS_ETH_DGID_CHECK=n
-# With unsignalled sends out, closing an endpoint needs the peer, which under MPICH 5 may have exited: a hang.
-export UCX_RC_VERBS_TX_CQ_MODERATION=0
 export FI_PROVIDER='verbs;ofi_rxm' FI_UNIVERSE_SIZE=4
 # Under emulation it takes seconds to fill long queues, and to look for hardware that is not there.
 export FI_OFI_RXM_RX_SIZE=64 FI_OFI_RXM_TX_SIZE=64 FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32
 export FI_OFI_RXM_BUFFER_SIZE=1024
 export UCX_RC_VERBS_RX_QUEUE_LEN=256 UCX_UD_VERBS_RX_QUEUE_LEN=256 UCX_MODULES=ib
+export UCX_{RC,UD}_VERBS_{TX,RX}_BUFS_GROW=256
 export HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linuxio,-x86
 # The two ranks share a machine, and must use the device all the same.
 export MPIR_CVAR_NOLOCAL=1 OMPI_MCA_btl=self OMPI_MCA_osc=^ucx
@@ -40,6 +39,8 @@ mpi_command() {
     *-openmpi-ucx) mpi+=(--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca mtl ^ofi) ;;
     *-openmpi-libfabric) mpi+=(--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include "$FI_PROVIDER") ;;
     esac
+    # Here MPICH 5 over UCX hangs in MPI_Finalize, with pincache or without. So these jobs never close their caches.
+    [[ $1-$2 != conda-mpich-ucx ]] || mpi+=(-disable-auto-cleanup -genv TEST_NO_FINALIZE 1)
     [[ $1 != *-openmpi ]] || mpi+=(--oversubscribe --bind-to none)
     mpi+=(-n 2)
 }
