@@ -14,6 +14,8 @@
 /* Over the cap, a deferred byte costs this much time. A stalled reader thus slows writers, but never stops them. */
 #define BACKLOG_CAP ((size_t)1536 << 10)
 #define NANOSECONDS_A_BYTE 8
+#define PRICE_STEP ((size_t)4 << 20)
+#define MOST_PRICE_STEPS 3
 #define SHORTEST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (100 * MILLISECOND)
 
@@ -221,12 +223,14 @@ void deferred_destroy(struct deferred *deferred)
 static int64_t add_debt(struct deferred *deferred, size_t bytes)
 {
     const int64_t now = clock_now();
+    /* The price doubles as the backlog grows, so a reader that is off its CPU for a second costs only tens of MiB. */
+    const int64_t price = (int64_t)NANOSECONDS_A_BYTE << MIN(backlog(deferred) / PRICE_STEP, MOST_PRICE_STEPS);
     int64_t paid_at = atomic_load_explicit(&deferred->paid_at, memory_order_relaxed), debt;
 
     do {
         debt = MAX(paid_at - now, 0);
         /* A few writers keep it near SHORTEST_PAUSE. Dozens raise it, and with it the price, up to LONGEST_PAUSE. */
-        debt = MIN(debt + (int64_t)bytes * NANOSECONDS_A_BYTE * MAX(debt / SHORTEST_PAUSE, 1), LONGEST_PAUSE);
+        debt = MIN(debt + (int64_t)bytes * price * MAX(debt / SHORTEST_PAUSE, 1), LONGEST_PAUSE);
     } while (!atomic_compare_exchange_weak_explicit(&deferred->paid_at, &paid_at, now + debt, memory_order_relaxed,
                                                     memory_order_relaxed));
     return debt;

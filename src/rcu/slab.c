@@ -1,6 +1,6 @@
 /*
- * A slab is a list of chunks, and a chunk is a header page followed by pages of objects. A page is vacant, and then
- * costs no memory, until the free list runs dry and takes all its objects. slab_trim() makes pages vacant again.
+ * A slab is a list of chunks, and a chunk is a run of pages that hold objects. A page is vacant, and then costs no
+ * memory, until the free list runs dry and takes all its objects. slab_trim() makes pages vacant again.
  */
 #include "rcu/slab.h"
 
@@ -19,6 +19,7 @@
 
 struct slab_chunk {
     struct slab_chunk *older;
+    char *memory;
     size_t pages;
     _Atomic uint64_t vacant[MOST_PAGES / 64]; /* a bit for each page */
     bool unused[MOST_PAGES];                  /* for slab_trim(): it holds all the page's objects */
@@ -39,7 +40,7 @@ __attribute__((constructor(101))) static void learn_page_size(void)
 
 static struct slab_page *page_at(struct slab_chunk *chunk, size_t index)
 {
-    return (struct slab_page *)((char *)chunk + index * page_size);
+    return (struct slab_page *)(chunk->memory + index * page_size);
 }
 
 static struct slab_page *page_of(const struct slab_link *object)
@@ -62,36 +63,50 @@ static void mark_vacant(struct slab_chunk *chunk, size_t first, size_t end)
 /* Memory that mlockall(MCL_FUTURE) leaves unlocked, so that it costs no memlock and its pages can be dropped. */
 static void *map_unlocked(size_t size)
 {
-    void *const huge = size == HUGE_PAGE ? os_map(size) : NULL;
+    if (size < HUGE_PAGE)
+        return os_reserve(size);
 
+    void *const huge = os_map(size);
     if (huge)
         munlock(huge, size);
-    return huge ? huge : os_reserve(size);
+    return huge;
 }
 
+/*
+ * Every writer that finds the slab full maps a chunk, and all but one unmap theirs. The header is a mapping of its own
+ * so that they touch no huge page meanwhile: hundreds of writers would fill a gigabyte.
+ */
 static struct slab_chunk *chunk_map(struct slab_chunk *older)
 {
     const size_t size = older ? MIN(2 * older->pages * page_size, HUGE_PAGE) : FIRST_CHUNK;
 
     /* TSan takes a new mapping for a write, which would race with the program's reads of an object in it. */
     tsan_ignore_begin();
-    struct slab_chunk *const chunk = map_unlocked(size);
+    struct slab_chunk *const chunk = os_map(sizeof(*chunk));
+    char *const memory = chunk ? map_unlocked(size) : NULL;
     tsan_ignore_end();
-    if (chunk) {
-        lsan_add_root(chunk, size);
-        chunk->older = older;
-        chunk->pages = size / page_size;
-        mark_vacant(chunk, 1, chunk->pages);
+    if (!memory) {
+        if (chunk)
+            os_unmap(chunk, sizeof(*chunk));
+        return NULL;
     }
+    lsan_add_root(memory, size);
+    chunk->older = older;
+    chunk->memory = memory;
+    chunk->pages = size / page_size;
+    mark_vacant(chunk, 0, chunk->pages);
     return chunk;
 }
 
 static void chunk_unmap(struct slab_chunk *chunk)
 {
+    const size_t size = chunk->pages * page_size;
+
     if (ASAN_BUILD)
-        asan_unpoison(chunk, chunk->pages * page_size);
-    lsan_remove_root(chunk, chunk->pages * page_size);
-    os_unmap(chunk, chunk->pages * page_size);
+        asan_unpoison(chunk->memory, size);
+    lsan_remove_root(chunk->memory, size);
+    os_unmap(chunk->memory, size);
+    os_unmap(chunk, sizeof(*chunk));
 }
 
 int slab_init(struct slab *slab, const struct slab_type *type)
@@ -271,7 +286,7 @@ static struct slab_list sift(const struct slab *slab, struct slab_link *objects)
 
         next = next_of(object);
         if (page->free == in_a_page) {
-            page->chunk->unused[((uintptr_t)page - (uintptr_t)page->chunk) / page_size] = true;
+            page->chunk->unused[((uintptr_t)page - (uintptr_t)page->chunk->memory) / page_size] = true;
         } else {
             page->free = 0;
             slab_list_add(&kept, object);
@@ -283,13 +298,13 @@ static struct slab_list sift(const struct slab *slab, struct slab_link *objects)
 /* Give each run of unused pages to the kernel. Where mlock forbids that, they are only made vacant. */
 static void drop_unused_pages(struct slab_chunk *chunk)
 {
-    for (size_t first = 1, end; first < chunk->pages; first = end + 1) {
+    for (size_t first = 0, end; first < chunk->pages; first = end + 1) {
         for (end = first; end < chunk->pages && chunk->unused[end]; end++)
             chunk->unused[end] = false;
         if (end == first)
             continue;
         /* Otherwise khugepaged would fill the holes again. */
-        madvise(chunk, chunk->pages * page_size, MADV_NOHUGEPAGE);
+        madvise(chunk->memory, chunk->pages * page_size, MADV_NOHUGEPAGE);
         madvise(page_at(chunk, first), (end - first) * page_size, MADV_DONTNEED);
         mark_vacant(chunk, first, end);
     }
@@ -316,15 +331,15 @@ void slab_trim(struct slab *slab)
 
 struct slab_cursor slab_walk(struct slab *slab)
 {
-    /* Pairs with take_page(). The cursor starts at the end of the header page. */
-    return (struct slab_cursor){atomic_load_explicit(&slab->chunks, memory_order_acquire), 0, page_size,
+    /* Pairs with take_page(). The cursor starts at the end of a page before the first. */
+    return (struct slab_cursor){atomic_load_explicit(&slab->chunks, memory_order_acquire), SIZE_MAX, page_size,
                                 slab->type.size};
 }
 
 /* Move to the start of the next page that is not vacant, or return false if there is none. */
 static bool turn_page(struct slab_cursor *cursor)
 {
-    for (; cursor->chunk; cursor->chunk = cursor->chunk->older, cursor->page = 0) {
+    for (; cursor->chunk; cursor->chunk = cursor->chunk->older, cursor->page = SIZE_MAX) {
         while (++cursor->page < cursor->chunk->pages) {
             const size_t bit = cursor->page % 64;
             const uint64_t used =
