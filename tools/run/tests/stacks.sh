@@ -39,7 +39,7 @@ mpi_command() {
     *-openmpi-ucx) mpi+=(--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca mtl ^ofi) ;;
     *-openmpi-libfabric) mpi+=(--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include "$FI_PROVIDER") ;;
     esac
-    # Here MPICH 5 over UCX hangs in MPI_Finalize, with pincache or without. So these jobs never close their caches.
+    # Here MPICH 5 over UCX can hang in MPI_Finalize, with pincache or without. So its jobs close no cache.
     [[ $1-$2 != conda-mpich-ucx ]] || mpi+=(-disable-auto-cleanup -genv TEST_NO_FINALIZE 1)
     [[ $1 != *-openmpi ]] || mpi+=(--oversubscribe --bind-to none)
     mpi+=(-n 2)
