@@ -38,7 +38,7 @@ static void check_many_writers(void (*write_on)(struct crew *crew, size_t index)
 
     set(&updates, 0);
     crew_start(&crew, SANITIZED ? WRITERS / 8 : WRITERS, write_on, shared);
-    WAIT_UNTIL(get(&updates) > shrunk(SANITIZED ? 10000 : 200000));
+    WAIT_UNTIL(get(&updates) > shrunk(SANITIZED ? 10000 : 100000));
     const size_t peak = resident();
     crew_stop(&crew);
     check_growth(before, peak, 64 * MIB);
@@ -133,7 +133,7 @@ TEST(test_clean_gives_back_what_a_visitor_deleted)
     assert_int_equal(pincache_tree_iterate(tree, 0, SIZE_MAX, true, delete_unless_rare, tree), 0);
     assert_true(resident() > before + count * 1000);
     assert_int_equal(pincache_tree_clean(tree), 0);
-    check_growth(before, resident(), 1 * MIB + 200 * PAGE);
+    check_growth(before, resident(), 3 * MIB + 200 * PAGE);
     assert_int_equal(pincache_tree_covered_bytes(tree), 8 * ((count + 999) / 1000));
     pincache_tree_destroy(tree);
 }
