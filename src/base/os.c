@@ -171,6 +171,10 @@ void *os_map(size_t size)
 
 void *os_reserve(size_t size)
 {
+    /* TSan does not see mremap(), and would hold past accesses to the address against us. It ignores mlockall(). */
+    if (runtime_tsan_release != NULL)
+        return os_map(size);
+
     /* A mapping that is unlocked while it is small stays so as it grows. */
     void *const seed = os_map(1);
 
