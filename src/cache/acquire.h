@@ -2,13 +2,20 @@
 #ifndef CACHE_ACQUIRE_H
 #define CACHE_ACQUIRE_H
 
-#include <pincache/pincache.h>
+#include "cache/record.h"
 
 /*
- * Which public call this is, unless it is pincache_acquire(). These travel among the request's flags, which frees a
- * register for a sixth argument. No untagged request may have these bits, and a record's state leaves them clear.
+ * What the fast path adds to a request's flags, which frees a register for a sixth argument. No untagged request may
+ * have these bits.
  */
-enum { CALL_KEYED = 1 << 18, CALL_LOOKUP = 1 << 19, CALL_FLAGS = CALL_KEYED | CALL_LOOKUP };
+enum {
+    /* Which public call this is, unless it is pincache_acquire(). A record's state leaves these two clear. */
+    CALL_KEYED = 1 << 18,
+    CALL_LOOKUP = 1 << 19,
+    /* An event may be pending. To record_state_has(), this flag rules out the records that the kernel watches. */
+    CALL_UNWATCHED = RECORD_WATCHED,
+    CALL_FLAGS = CALL_KEYED | CALL_LOOKUP | CALL_UNWATCHED,
+};
 
 /*
  * The whole of that call, whose arguments are not checked yet. It first ends the lease @taken, unless that is NULL.

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/sanitizer.h"
 #include "cache/cache.h"
 
 enum { BUCKETS = 4096, FRAMES = 12, NAMED_FRAMES = 3, NAMED_HOLDERS = 20 };
@@ -36,8 +37,11 @@ _Atomic uintptr_t check_lease_mask = LEASE_COUNTED;
 
 static void count_cache(const struct pincache *cache, size_t change)
 {
+    /* Under TSan every lease is counted, and the second bit, which none has, only makes the mask differ. */
+    const uintptr_t unchecked = LEASE_COUNTED | (tsan_present() ? 2 : 0);
+
     *(cache->settings.environment.check ? &table->checked : &table->unchecked) += change;
-    atomic_store_explicit(&check_lease_mask, table->checked ? UINTPTR_MAX : LEASE_COUNTED, memory_order_relaxed);
+    atomic_store_explicit(&check_lease_mask, table->checked ? UINTPTR_MAX : unchecked, memory_order_relaxed);
 }
 
 void check_open(const struct pincache *cache)

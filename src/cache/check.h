@@ -11,7 +11,10 @@
 
 extern _Atomic uintptr_t check_lease_mask __attribute__((visibility("hidden")));
 
-/* A release may take its fast path if its lease has none of these bits. While any cache is checked, they are all. */
+/*
+ * A release may take its fastest path if its lease has none of these bits. While any cache is checked, they are all.
+ * Anything but LEASE_COUNTED also means that releases are observed: by the table, or by a user's TSan.
+ */
 static inline uintptr_t check_slow_leases(void)
 {
     /* Whatever gave this thread a checked lease has ordered the opening of its cache. */
@@ -20,7 +23,7 @@ static inline uintptr_t check_slow_leases(void)
 
 static inline bool check_is_on(void)
 {
-    return check_slow_leases() != LEASE_COUNTED;
+    return check_slow_leases() == UINTPTR_MAX;
 }
 
 /* Every cache says when it opens and closes, as the leases of an unchecked one must not be taken for foreign. */

@@ -4,58 +4,40 @@
  * The order is always: take the lease, see that the record is live, and only then see that it fits. Before that, a
  * hinted record may be in the middle of becoming another region.
  *
- * Each step that is out of line is a tail call with its arguments still in their registers, so a hit needs no stack
- * frame. Among many regions, the shorter it is, the more hits overlap their cache misses.
+ * Each way out is a tail call with the arguments still in their registers. Among many regions, the shorter a hit is,
+ * the more of them overlap their cache misses.
  */
 #include "cache/acquire.h"
 #include "cache/cache.h"
 #include "cache/lease.h"
 
-static ALWAYS_INLINE int grant(struct hazard_block *block, unsigned call, struct pincache_lease **lease,
-                               const struct record *record, struct pincache_lease *taken)
-{
-    *lease = taken;
-    if (call & CALL_KEYED)
-        CONTAINER_OF(lease, struct pincache_keyed, lease)->key = record->key;
-    hazard_count_use(block);
-    return 0;
-}
-
-/* The kernel tells of an unmap after the address can be reused, so LIVE counts only with no event pending. */
-static NOINLINE int hit_watched(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
-                                struct pincache_lease **lease, struct pincache_lease *taken)
-{
-    if (likely(no_event_pending_fast(addr, length))) {
-        const struct record *const record = lease_record(taken);
-
-        if (likely(record_state(record) & RECORD_LIVE))
-            return grant(hazard_block(&cache->hazards), flags, lease, record, taken);
-    }
-    return acquire_slowly(cache, addr, length, flags, lease, taken);
-}
-
 /* Lease the hinted record, through @hazard or else by its count, and grant that lease if it serves the request. */
 static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
-                             struct pincache_lease **lease, uintptr_t size_class, struct hazard *hazard, unsigned call)
+                             struct pincache_lease **lease, struct hazard_block *block, struct hazard *hazard,
+                             unsigned call)
 {
     const uint64_t usual = RECORD_LIVE | RECORD_REFERENCED | RECORD_RECENT;
-    struct record *const record = hints_first(&cache->hints, addr, size_class);
+    struct record *const record = hints_first(&cache->hints, addr, block->note);
 
     if (unlikely(!record))
         return acquire_slowly(cache, addr, length, flags | call, lease, NULL);
     if (hazard)
         hazard_set(hazard, record);
     const uint64_t state = hazard ? record_state(record) : record_try_lease(record);
-    struct pincache_lease *const taken = hazard ? lease_of_hazard(hazard) : state ? lease_of_count(record) : NULL;
+    if (unlikely(!hazard && !state))
+        return acquire_slowly(cache, addr, length, flags | call, lease, NULL);
+    struct pincache_lease *const taken = hazard ? lease_of_hazard(hazard) : lease_of_count(record);
     WEAK_POINT("after-hazard");
 
     /* A zero length or a range that wraps fits no record, and meets its check on the slow path. */
     if (unlikely(!record_state_has(state, flags, usual | RECORD_SLOW_PATH, usual) ||
                  !record_covers(record, addr, length)))
         return acquire_slowly(cache, addr, length, flags | call, lease, taken);
-    if (unlikely(state & RECORD_WATCHED))
-        return hit_watched(cache, addr, length, flags | call, lease, taken);
-    return grant(hazard ? hazard_block_of(hazard) : hazard_block(&cache->hazards), call, lease, record, taken);
+    *lease = taken;
+    if (call & CALL_KEYED)
+        CONTAINER_OF(lease, struct pincache_keyed, lease)->key = record->key;
+    hazard_count_use(hazard ? hazard_block_of(hazard) : block);
+    return 0;
 }
 
 /* A thread that has leases out looks for another hazard pointer, and failing that has its lease counted. */
@@ -63,7 +45,7 @@ static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t leng
 static NOINLINE int hit_counted(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
                                 struct pincache_lease **lease, struct hazard_block *block)
 {
-    return hit(cache, addr, length, flags, lease, block->note, NULL, flags);
+    return hit(cache, addr, length, flags, lease, block, NULL, flags);
 }
 
 static NOINLINE int hit_beside_leases(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
@@ -71,7 +53,7 @@ static NOINLINE int hit_beside_leases(struct pincache *cache, uintptr_t addr, si
 {
     struct hazard *const hazard = hazard_search(block);
 
-    return hazard ? hit(cache, addr, length, flags, lease, block->note, hazard, flags)
+    return hazard ? hit(cache, addr, length, flags, lease, block, hazard, flags)
                   : hit_counted(cache, addr, length, flags, lease, block);
 }
 
@@ -82,15 +64,19 @@ static ALWAYS_INLINE int begin(struct pincache *cache, const void *pointer, size
 
     if (unlikely(!cache || !lease || flags & ~(RIGHTS | PINCACHE_STABLE)))
         return flags & CALL_FLAGS ? -EINVAL : acquire_slowly(cache, addr, length, flags | call, lease, NULL);
+    /* The kernel tells of an unmap after the address can be reused. A state that is read after this has heard of it. */
+    if (cache->kernel && unlikely(!no_event_pending_fast(addr, length)))
+        flags |= CALL_UNWATCHED;
+
     struct hazard_block *const block = hazard_block(&cache->hazards);
     struct hazard *const hazard = hazard_cursor(block);
-
     if (unlikely(!hazard))
         return acquire_slowly(cache, addr, length, flags | call, lease, NULL);
     if (likely(!hazard_object(hazard)))
-        return hit(cache, addr, length, flags, lease, block->note, hazard, call);
-    return (hazard_skip_search(block) ? hit_counted : hit_beside_leases)(cache, addr, length, flags | call, lease,
-                                                                         block);
+        return hit(cache, addr, length, flags, lease, block, hazard, call);
+    if (hazard_skip_search(block))
+        return hit_counted(cache, addr, length, flags | call, lease, block);
+    return hit_beside_leases(cache, addr, length, flags | call, lease, block);
 }
 
 int pincache_acquire(struct pincache *cache, const void *addr, size_t length, unsigned flags,

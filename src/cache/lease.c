@@ -86,10 +86,12 @@ static NOINLINE void release_observed(struct pincache_lease *lease)
 
 void pincache_release(struct pincache_lease *lease)
 {
-    if (likely(!((uintptr_t)lease & check_slow_leases()))) {
+    const uintptr_t slow = check_slow_leases();
+
+    if (likely(!((uintptr_t)lease & slow))) {
         if (likely(lease))
             hazard_clear((struct hazard *)lease);
-    } else if (unlikely(check_is_on() || tsan_present())) {
+    } else if (unlikely(slow != LEASE_COUNTED)) {
         release_observed(lease);
     } else {
         release_counted((struct record *)((char *)lease - LEASE_COUNTED));
