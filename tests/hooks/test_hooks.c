@@ -409,7 +409,9 @@ static void lose_the_calls_to_ucx(void *unused)
 
 TEST(test_hits_probe_again_once_another_library_bypasses_the_hooks)
 {
-    if (SANITIZED || !ucx_is_installed())
+    if (SANITIZED)
+        lacks("patching a sanitizer's calls", EOPNOTSUPP);
+    if (!ucx_is_installed())
         lacks("UCX's hooks", ENOENT);
     require_monitor();
     in_child(lose_the_calls_to_ucx, NULL);

@@ -8,5 +8,6 @@ host() {
 guest() {
     try "$tests/test_verbs"
     try tests/verbs/example.sh "$build"
-    try tools/tests/copy.sh "$build" verbs
+    # Each start takes seconds under a sanitizer here. The rest is about files and options, which the host covers.
+    try ${sanitized:+TEST_ONLY='test_@(copies|buffers|a_low)_*'} tools/tests/copy.sh "$build" verbs
 }

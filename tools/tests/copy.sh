@@ -170,6 +170,8 @@ fi
 
 failed=0
 for name in $(compgen -A function test_); do
+    # shellcheck disable=SC2053 # it is a pattern
+    [[ $name == ${TEST_ONLY:-*} ]] || continue
     mkdir "$work/$name" && cd "$work/$name" && echo precious >dest || exit
     (
         set -eE
