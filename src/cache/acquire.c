@@ -50,10 +50,15 @@ int acquire_slowly(struct pincache *cache, uintptr_t addr, size_t length, unsign
                    struct pincache_lease *taken)
 {
     const struct request request = {.addr = addr, .length = length, .flags = flags & ~(unsigned)CALL_FLAGS};
+    int error = 0;
 
-    if (taken)
-        lease_end(taken);
-    const int error = flags & CALL_LOOKUP ? lookup(cache, &request, lease) : acquire(cache, &request, lease);
+    if (taken && search_confirm(cache, &request, taken)) {
+        *lease = taken;
+    } else {
+        if (taken)
+            lease_end(taken);
+        error = flags & CALL_LOOKUP ? lookup(cache, &request, lease) : acquire(cache, &request, lease);
+    }
     if (!error && flags & CALL_KEYED)
         CONTAINER_OF(lease, struct pincache_keyed, lease)->key = lease_record(*lease)->key;
     return error;

@@ -18,7 +18,7 @@ enum {
 };
 
 /*
- * The whole of that call, whose arguments are not checked yet. It first ends the lease @taken, unless that is NULL.
+ * The whole of that call, whose arguments are not checked yet. It grants or ends the lease @taken, unless that is NULL.
  * For CALL_KEYED, @lease is the member of a struct pincache_keyed.
  */
 int acquire_slowly(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags, struct pincache_lease **lease,

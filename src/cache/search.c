@@ -32,7 +32,7 @@ struct hazard *search_hazard(struct pincache *cache, const struct request *reque
     return unlikely(cache->counted_only) ? NULL : hazard_find(hazard_block(&cache->hazards));
 }
 
-/* Whether @record, whose @state must have one of the flags in @life, serves @request. */
+/* Whether @record, whose @state must have the flags in @life, serves @request. */
 static ALWAYS_INLINE bool serves(const struct record *record, uint64_t state, uint64_t life,
                                  const struct request *request)
 {
@@ -168,6 +168,19 @@ enum search_result search(struct pincache *cache, const struct request *request,
     tsan_acquire(&lease_record(search.lease)->region);
     *lease = search.lease;
     return SEARCH_FOUND;
+}
+
+bool search_confirm(struct pincache *cache, const struct request *request, const struct pincache_lease *taken)
+{
+    const uint64_t protected = RECORD_LIVE | RECORD_EVER_HIT;
+    struct record *const record = lease_record(taken);
+    const uint64_t state = record_state(record);
+
+    if (state & RECORD_SLOW_PATH || !serves(record, state, protected, request) ||
+        confirm(record, state, request) != SEARCH_FOUND)
+        return false;
+    hazard_count_use(hazard_block(&cache->hazards));
+    return true;
 }
 
 bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in)

@@ -19,6 +19,10 @@ enum search_result search(struct pincache *cache, const struct request *request,
  */
 bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in);
 
+/* The fast path has leased a record through @taken, and could not grant it. Count a hit if only a rare step was left.
+ */
+bool search_confirm(struct pincache *cache, const struct request *request, const struct pincache_lease *taken);
+
 /* Whether another thread is pinning a region that would serve @request. */
 bool search_pending(const struct pincache *cache, const struct request *request);
 
