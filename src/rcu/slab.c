@@ -13,7 +13,7 @@
 #include "base/sanitizer.h"
 #include "rcu/srcu.h"
 
-/* Each chunk is twice the last, until they are huge pages. */
+/* Each chunk is twice the last, until they are huge pages. The slab's type may put those off. */
 #define FIRST_CHUNK ((size_t)256 << 10)
 #define MOST_PAGES (HUGE_PAGE / 4096)
 
@@ -21,6 +21,7 @@ struct slab_chunk {
     struct slab_chunk *older;
     char *memory;
     size_t pages;
+    size_t total;                             /* the bytes of this chunk and the older ones */
     _Atomic uint64_t vacant[MOST_PAGES / 64]; /* a bit for each page */
     bool unused[MOST_PAGES];                  /* for slab_trim(): it holds all the page's objects */
 };
@@ -76,9 +77,10 @@ static void *map_unlocked(size_t size)
  * Every writer that finds the slab full maps a chunk, and all but one unmap theirs. The header is a mapping of its own
  * so that they touch no huge page meanwhile: hundreds of writers would fill a gigabyte.
  */
-static struct slab_chunk *chunk_map(struct slab_chunk *older)
+static struct slab_chunk *chunk_map(const struct slab_type *type, struct slab_chunk *older)
 {
-    const size_t size = older ? MIN(2 * older->pages * page_size, HUGE_PAGE) : FIRST_CHUNK;
+    const size_t before = older ? older->total : 0, most = before < type->small_pages ? HUGE_PAGE / 2 : HUGE_PAGE;
+    const size_t size = older ? MIN(2 * older->pages * page_size, most) : FIRST_CHUNK;
 
     /* TSan takes a new mapping for a write, which would race with the program's reads of an object in it. */
     tsan_ignore_begin();
@@ -92,6 +94,7 @@ static struct slab_chunk *chunk_map(struct slab_chunk *older)
     }
     lsan_add_root(memory, size);
     chunk->older = older;
+    chunk->total = before + size;
     chunk->memory = memory;
     chunk->pages = size / page_size;
     mark_vacant(chunk, 0, chunk->pages);
@@ -111,7 +114,7 @@ static void chunk_unmap(struct slab_chunk *chunk)
 
 int slab_init(struct slab *slab, const struct slab_type *type)
 {
-    struct slab_chunk *const chunk = chunk_map(NULL);
+    struct slab_chunk *const chunk = chunk_map(type, NULL);
 
     slab->type = *type;
     atomic_store_explicit(&slab->chunks, chunk, memory_order_relaxed);
@@ -165,7 +168,7 @@ static struct slab_page *take_page(struct slab *slab)
             }
         }
         if (searched_all) {
-            struct slab_chunk *const fresh = chunk_map(newest);
+            struct slab_chunk *const fresh = chunk_map(&slab->type, newest);
 
             if (!fresh)
                 return NULL;

@@ -31,6 +31,7 @@ struct slab_tail {
 struct slab_type {
     size_t size; /* an object is aligned to the greatest power of two that divides this, up to a cache line */
     size_t tail_offset;
+    size_t small_pages;                   /* it takes huge pages, which waste memory, only past this many bytes */
     bool type_stable;                     /* free objects may still be read, so ASan must not be told of them */
     bool (*may_zero)(const void *object); /* if set: whether slab_trim() may take this free object's page */
 };

@@ -3,6 +3,7 @@
 #include <ck_backoff.h>
 #include <string.h>
 
+#include "base/os.h"
 #include "tree/slots.h"
 
 enum { BACKOFF_MIN = 64, BACKOFF_MAX = 8192 };
@@ -12,6 +13,8 @@ int tree_init(struct tree *tree, struct deferred *deferred, bool measured)
     const struct slab_type nodes = {
         .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),
         .tail_offset = offsetof(struct node, tail),
+        /* A cache seldom searches its tree, so there memory counts for more than the reach of the TLB. */
+        .small_pages = measured ? 0 : 4 * HUGE_PAGE,
     };
 
     tree->measured = measured;
