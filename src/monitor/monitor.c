@@ -116,8 +116,7 @@ void monitor_detach(void)
     pthread_mutex_unlock(&monitor->lock);
 }
 
-/* The whole pages under [first, last]. The last page of the address space, which is never the program's, is left out.
- */
+/* The whole pages under [first, last], but for the last of the address space, which is never the program's. */
 static struct range pages_under(uintptr_t first, uintptr_t last)
 {
     const uintptr_t mask = (uintptr_t)getpagesize() - 1;
@@ -131,15 +130,14 @@ void monitor_forget(uintptr_t first, uintptr_t last)
         extents_forget(pages_under(first, last));
 }
 
-/* The checks come first, or the event that ends an extent could be delivered between the two, and be seen by neither.
- */
+/* The checks come first, or the event that ends an extent could be delivered between the two, and go unseen. */
 static bool is_known(uintptr_t first, uintptr_t last, struct range pages)
 {
     struct wait wait = monitor_wait();
 
     /* Waiting for another thread's unmap is dearer than a query, and cheaper than a scan. */
     while (!no_event_pending(first, last - first + 1, pages.start, pages.end - 1))
-        if (descriptor_number(&maps) >= 0 || !extents_cover(pages) || !monitor_await(&wait))
+        if (descriptor_number(&maps) >= 0 || !monitor_await(&wait))
             return false;
     return extents_cover(pages);
 }
@@ -153,9 +151,9 @@ int monitor_watch(uintptr_t first, uintptr_t last)
     validation_recheck();
     if (descriptor_number(&monitor_uffd) < 0)
         return PINCACHE_UNCACHED_REFUSED;
-    if (is_known(first, last, pages))
+    /* The first test only spares the probe where it could not help. */
+    if (extents_cover(pages) && is_known(first, last, pages))
         return MONITOR_WATCHING;
 
-    const int uffd = descriptor_verify(&monitor_uffd);
-    return uffd < 0 ? PINCACHE_UNCACHED_REFUSED : watch_mappings(uffd, descriptor_verify(&maps), pages, last);
+    return watch_mappings(&monitor_uffd, descriptor_verify(&maps), pages, last);
 }

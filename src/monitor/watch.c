@@ -173,7 +173,7 @@ static bool watch_surveyed(int uffd, int maps, const struct survey *found, struc
     return true;
 }
 
-int watch_mappings(int uffd, int maps, struct range pages, uintptr_t last)
+int watch_mappings(struct descriptor *uffd, int maps, struct range pages, uintptr_t last)
 {
     const int recalled = maps < 0 ? unwatchable_recall(pages) : MONITOR_WATCHING;
     struct survey found = {0};
@@ -190,7 +190,9 @@ int watch_mappings(int uffd, int maps, struct range pages, uintptr_t last)
             found.range.end -= page_size();
         else if (found.ends_heap && !is_used_again(last))
             return PINCACHE_UNCACHED_HEAP_END;
-        if (watch_surveyed(uffd, maps, &found, pages))
+        if (descriptor_verify(uffd) < 0)
+            return PINCACHE_UNCACHED_REFUSED;
+        if (watch_surveyed(descriptor_number(uffd), maps, &found, pages))
             return MONITOR_WATCHING;
         found.verdict = PINCACHE_UNCACHED_REFUSED;
         if (found.range.start == before.start && found.range.end == before.end)

@@ -2,6 +2,7 @@
 #ifndef MONITOR_WATCH_H
 #define MONITOR_WATCH_H
 
+#include "monitor/descriptor.h"
 #include "monitor/ranges.h"
 
 /*
@@ -9,7 +10,7 @@
  *
  * @last is the caller's last byte. @maps is from maps_open(), or -1 to read the list of mappings instead.
  */
-int watch_mappings(int uffd, int maps, struct range pages, uintptr_t last);
+int watch_mappings(struct descriptor *uffd, int maps, struct range pages, uintptr_t last);
 
 /* Unregister every mapping of @uffd, and let the threads go that wait for it. Only its one reader may call this. */
 void unwatch_all(int uffd);
