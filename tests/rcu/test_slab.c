@@ -24,7 +24,12 @@ static bool is_unpinned(const void *object)
 
 static void begin(void)
 {
-    const struct slab_type type = {sizeof(struct object), offsetof(struct object, tail), true, is_unpinned};
+    const struct slab_type type = {
+        .size = sizeof(struct object),
+        .tail_offset = offsetof(struct object, tail),
+        .type_stable = true,
+        .may_zero = is_unpinned,
+    };
 
     memset(&deferred, 0, sizeof(deferred));
     memset(&slab, 0, sizeof(slab));
