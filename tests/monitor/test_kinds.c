@@ -148,16 +148,19 @@ static int find_loader(struct dl_phdr_info *object, size_t size, void *path)
 /* Its file may then be overwritten while it runs, like a library's. */
 TEST(test_static_data_is_not_cached_in_a_program_that_the_loader_started)
 {
-    char program[4096] = "";
+    /* The paths stay relative, since an ordinary user may be unable to reach the source tree from the root. */
+    const char *const program = program_invocation_name;
+    char libraries[4096];
     const char *loader = NULL;
     int status;
 
     require_monitor();
     dl_iterate_phdr(find_loader, &loader);
-    assert_true(loader && readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
+    assert_non_null(loader);
+    snprintf(libraries, sizeof(libraries), "%.*s..", (int)(program_invocation_short_name - program), program);
     const pid_t child = fork();
     if (child == 0)
-        _exit(execl(loader, loader, program, "by-the-loader", NULL));
+        _exit(execl(loader, loader, "--library-path", libraries, program, "by-the-loader", NULL));
     assert_true(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0);
 }
 
