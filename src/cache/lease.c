@@ -49,12 +49,10 @@ static NOINLINE void release_last(struct record *record)
         return;
     const unsigned ticket = two_phase_enter(&cache->reclaim.unpinning);
     if (release_parked(cache, record)) {
-        if (record->eager) {
+        if (record->eager)
             reclaim_now(cache, record);
-        } else {
-            reclaim_enqueue(&cache->reclaim, record);
-            reclaim_announce(&cache->reclaim);
-        }
+        else
+            reclaim_hand_over(&cache->reclaim, record);
     }
     two_phase_leave(&cache->reclaim.unpinning, ticket);
     errno = saved_errno;

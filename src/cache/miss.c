@@ -97,12 +97,10 @@ static void go_live(struct miss *miss, const struct publication *made)
     WEAK_POINT("before-live");
     const uint64_t state = record_go_live(made->record);
     if (!(state & RECORD_PARKED)) {
-        if (state & RECORD_LIVE) {
+        if (state & RECORD_LIVE)
             hand_add(&cache->hand, made->record);
-        } else {
-            reclaim_enqueue(&cache->reclaim, made->record);
-            reclaim_announce(&cache->reclaim);
-        }
+        else
+            reclaim_hand_over(&cache->reclaim, made->record);
     }
     /* If the root's address has merely come round again, a redundant region is left to eviction. */
     if (state & RECORD_LIVE && tree_root(&cache->tree) != made->alone_in)

@@ -16,13 +16,19 @@ static struct record *pop(struct queue *queue)
     return CONTAINER_OF(queue_pop(queue), struct record, reclaim);
 }
 
-void reclaim_enqueue(struct reclaim *reclaim, struct record *record)
+static void enqueue(struct reclaim *reclaim, struct record *record)
 {
     const uint64_t weight = MAX(MIN(record->region.length, HELP_AFTER), HELP_AFTER / BATCH);
 
     /* An addition that is lost in a race only delays help. */
     atomic_store_explicit(&reclaim->backlog, count_of(&reclaim->backlog) + weight, memory_order_relaxed);
     inbox_push(&reclaim->inbox, &record->reclaim);
+}
+
+void reclaim_hand_over(struct reclaim *reclaim, struct record *record)
+{
+    enqueue(reclaim, record);
+    reclaim_announce(reclaim);
 }
 
 bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, enum cause cause)
@@ -36,7 +42,7 @@ bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, 
     if (record_leases(before))
         quota_hold(&cache->quota, record_charge(record), before & RECORD_MERGED);
     else
-        reclaim_enqueue(&cache->reclaim, record);
+        enqueue(&cache->reclaim, record);
     return true;
 }
 
@@ -247,8 +253,7 @@ void reclaim_help(struct pincache *cache)
 
 static int hand_over(struct pincache *cache, struct record *record, int error)
 {
-    reclaim_enqueue(&cache->reclaim, record);
-    reclaim_announce(&cache->reclaim);
+    reclaim_hand_over(&cache->reclaim, record);
     return error;
 }
 

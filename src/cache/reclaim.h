@@ -45,8 +45,8 @@ struct reclaim {
  */
 bool reclaim_kill(struct pincache *cache, struct record *record, uint64_t when, enum cause cause);
 
-/* Hand over a dead record, as its keeper. */
-void reclaim_enqueue(struct reclaim *reclaim, struct record *record);
+/* Hand over a dead record, as its keeper, and announce it. */
+void reclaim_hand_over(struct reclaim *reclaim, struct record *record);
 
 static inline void reclaim_announce(struct reclaim *reclaim)
 {
