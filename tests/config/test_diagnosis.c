@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "support/null_backend.h"
 #include "support/recorder.h"
 
 static char directory[] = "/tmp/pincache-test-XXXXXX", path[PATH_MAX];
@@ -321,18 +322,6 @@ TEST(test_a_job_that_is_stuck_and_killed_leaves_its_lines)
 
 static void do_nothing(void)
 {
-}
-
-static int pin_nothing(void *context, struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
-static int unpin_nothing(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
 }
 
 /* Not on the recorder, whose handles would be leaks. */

@@ -9,6 +9,7 @@
 #include "fabric/site.h"
 #include "fake_verbs/fake_verbs.h"
 #include "support/harness.h"
+#include "support/null_backend.h"
 
 #define REMOTE (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define NO_CACHE (1ULL << 60)
@@ -72,18 +73,6 @@ static unsigned rights_of(uint32_t key)
 
     assert_true(fake_verbs_find(key, &region));
     return region.access;
-}
-
-static int pin_nothing(void *context, struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
-static int unpin_nothing(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
 }
 
 /* The hook's caches cache nothing where no monitor works. */

@@ -6,13 +6,11 @@
  */
 #include <inttypes.h>
 #include <malloc.h>
-#include <sys/uio.h>
 
 #include "raw.h"
-#include "support/recorder.h"
+#include "support/generations.h"
 
-/* Where in a page the generation is: past the header of a block. */
-enum { WORD = 64, BLOCK_SIZE = 128 << 10 };
+enum { BLOCK_SIZE = 128 << 10 };
 
 enum way { BY_MUNMAP, BY_FREE, BY_REALLOC, BY_DISCARD, WAYS, UNSEEN = WAYS };
 
@@ -23,39 +21,17 @@ struct race {
     counter generation, stale;
 };
 
-/* A merged region has other threads' pages, which may be gone. So the kernel reads them, as it would to pin them. */
-static int note_generations(struct recorder *recorder, struct registration *registration)
-{
-    char *const first = (char *)((uintptr_t)registration->region.addr & -PAGE);
-    const size_t pages = (registration->region.length + PAGE - 1) / PAGE;
-    const struct iovec to = {registration->page_notes, pages * sizeof(uint64_t)};
-    struct iovec from[ARRAY_SIZE(registration->page_notes)];
-
-    (void)recorder;
-    if (pages == 1) {
-        registration->page_notes[0] = *(const uint64_t *)(first + WORD);
-        return 0;
-    }
-    if (pages > ARRAY_SIZE(from))
-        return -EFAULT;
-    for (size_t i = 0; i < pages; i++)
-        from[i] = (struct iovec){first + i * PAGE + WORD, sizeof(uint64_t)};
-    return libc_syscall(SYS_process_vm_readv, (long)getpid(), &to, 1L, from, pages, 0L) == (long)to.iov_len ? 0
-                                                                                                            : -EFAULT;
-}
-
 /* The first lease would be the stale one. The second is a hit, unless a neighbour has killed a merged region. */
 static void use_as(struct race *race, const char *memory, uint64_t generation)
 {
-    uint64_t *const word = (uint64_t *)(((uintptr_t)memory & -PAGE) + WORD);
+    uint64_t *const word = generation_word(memory);
 
     CHECK(memory && memory != MAP_FAILED && (char *)word >= memory);
     *word = generation;
     for (int uses = 0; uses < 2; uses++) {
         struct pincache_lease *const lease = lease_on(race->recorder, word, sizeof(*word), 0);
-        const struct registration *const registration = registration_of(lease);
 
-        if (registration->page_notes[((uintptr_t)word - (uintptr_t)registration->region.addr) / PAGE] != generation)
+        if (noted_generation(lease, word) != generation)
             tally(&race->stale);
         pincache_release(lease);
     }

@@ -4,14 +4,9 @@
  * Each mapping has its generation in a word of its first page, and each registration notes those that it saw.
  */
 #include <malloc.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "support/deny.h"
-#include "support/recorder.h"
-
-/* Where in a page: past the header of a block. */
-enum { WORD = 64 };
+#include "support/generations.h"
 
 struct race {
     struct recorder *recorder;
@@ -20,31 +15,9 @@ struct race {
     counter generation, stale;
 };
 
-/* A merged region has other threads' pages, which may be gone. So the kernel reads them, as it would to pin. */
-static int note_generation(struct recorder *recorder, struct registration *registration)
-{
-    char *const first = (char *)((uintptr_t)registration->region.addr & -PAGE);
-    const size_t pages = (registration->region.length + PAGE - 1) / PAGE;
-    const struct iovec to = {registration->page_notes, pages * sizeof(uint64_t)};
-    struct iovec from[ARRAY_SIZE(registration->page_notes)];
-
-    (void)recorder;
-    if (pages == 1) {
-        registration->page_notes[0] = *(const uint64_t *)(first + WORD);
-        return 0;
-    }
-    if (pages > ARRAY_SIZE(from))
-        return -EFAULT;
-    for (size_t i = 0; i < pages; i++)
-        from[i] = (struct iovec){first + i * PAGE + WORD, sizeof(uint64_t)};
-    return syscall(SYS_process_vm_readv, getpid(), &to, 1, from, pages, 0) == (long)to.iov_len ? 0 : -EFAULT;
-}
-
 static void judge(struct race *race, struct pincache_lease *lease, const uint64_t *memory)
 {
-    const struct registration *const registration = registration_of(lease);
-
-    if (registration->page_notes[((uintptr_t)memory - (uintptr_t)registration->region.addr) / PAGE] != *memory)
+    if (noted_generation(lease, memory) != *memory)
         tally(&race->stale);
     pincache_release(lease);
 }
@@ -61,7 +34,7 @@ static void map_lease_unmap(struct crew *crew, size_t index)
         char *const block = race->by_malloc
                                 ? malloc(MIB)
                                 : mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        uint64_t *const memory = (uint64_t *)(((uintptr_t)block & -PAGE) + WORD);
+        uint64_t *const memory = generation_word(block);
 
         CHECK(block && block != MAP_FAILED && (char *)memory >= block);
         *memory = generation;
@@ -86,7 +59,7 @@ static uint64_t run(size_t threads, size_t mappings, bool by_malloc, bool withou
     struct crew crew;
 
     CHECK(!race.by_malloc || mallopt(M_MMAP_THRESHOLD, MIB / 2) == 1);
-    race.recorder->on_pin = note_generation;
+    race.recorder->on_pin = note_generations;
     crew_start(&crew, threads, map_lease_unmap, &race);
     crew_join(&crew);
 

@@ -3,6 +3,7 @@
 #include <pincache/tree.h>
 
 #include "support/harness.h"
+#include "support/null_backend.h"
 
 enum { WRITERS = 320, INTERVALS = 8192 };
 
@@ -65,18 +66,6 @@ TEST(test_hundreds_of_writers_keep_a_tree_small)
     pincache_tree_destroy(tree);
 }
 
-static int pin(void *context, struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
-static int unpin(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
 static void touch(struct pincache *cache, size_t page)
 {
     struct pincache_lease *lease;
@@ -87,7 +76,8 @@ static void touch(struct pincache *cache, size_t page)
 
 static struct pincache *filled_cache(size_t count)
 {
-    const struct pincache_backend backend = {.struct_size = sizeof(backend), .pin = pin, .unpin = unpin};
+    const struct pincache_backend backend = {
+        .struct_size = sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
     const struct pincache_config config = {
         .struct_size = sizeof(config), .backend = &backend, .monitor = PINCACHE_MONITOR_HOST, .max_regions = 1 << 20};
     struct pincache *cache;
