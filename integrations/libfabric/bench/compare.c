@@ -8,11 +8,9 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "bench/measure.h"
+#include "bench/side.h"
 #include "fabric/site.h"
 #include "fake_verbs/fake_verbs.h"
 
@@ -112,62 +110,24 @@ static int run_side(size_t buffers, size_t threads)
     return site_close(&site) != 0;
 }
 
-struct side {
-    pid_t pid;
-    FILE *channel; /* both its stdin and its stdout */
-    double figures[ROUNDS];
-};
-
-static void start_side(struct side *side, char *const *command)
-{
-    int ends[2];
-
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && (side->pid = fork()) >= 0);
-    if (side->pid == 0) {
-        dup2(ends[1], STDIN_FILENO);
-        dup2(ends[1], STDOUT_FILENO);
-        execv(command[0], command);
-        _exit(1);
-    }
-    close(ends[1]);
-    side->channel = fdopen(ends[0], "r");
-    REQUIRE(side->channel);
-}
-
-static double take_turn(const struct side *side)
-{
-    char line[64];
-
-    REQUIRE(send(fileno(side->channel), "\n", 1, MSG_NOSIGNAL) == 1 && fgets(line, sizeof(line), side->channel));
-    return strtod(line, NULL);
-}
-
-static void finish_side(const struct side *side)
-{
-    int status;
-
-    fclose(side->channel);
-    REQUIRE(waitpid(side->pid, &status, 0) == side->pid && status == 0);
-}
-
-static void run_row(const struct row *row, char *runner, char *self)
+static void run_row(const struct row *row, const char *runner, const char *self)
 {
     char buffers[16], threads[16], turn[32];
-    char *const command[] = {runner, self, buffers, threads, turn, NULL};
+    const char *const command[] = {runner, self, buffers, threads, turn, NULL};
     struct side sides[SIDES];
 
     snprintf(buffers, sizeof(buffers), "%u", row->buffers);
     snprintf(threads, sizeof(threads), "%u", row->threads);
     snprintf(turn, sizeof(turn), "%.0f", TURN_TIME);
     for (size_t i = 0; i < SIDES; i++) {
-        start_side(&sides[i], i == OURS ? command : command + 1);
-        take_turn(&sides[i]);
+        side_start(&sides[i], i == OURS ? command : command + 1);
+        side_take_turn(&sides[i]);
     }
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < SIDES; i++)
-            sides[i].figures[round] = take_turn(&sides[i]);
+            sides[i].figures[round] = side_take_turn(&sides[i]);
     for (size_t i = 0; i < SIDES; i++)
-        finish_side(&sides[i]);
+        side_finish(&sides[i]);
 
     const double gain = median_ratio(sides[STOCK].figures, sides[OURS].figures);
     printf("| %u.%u | %u | %u | %.0f | %.0f | %.1f× | %g×%s |\n", FI_MAJOR(fi_version()), FI_MINOR(fi_version()),

@@ -4,14 +4,10 @@
  * Both jobs are set up at once and then take short turns, so that the machine's drift falls on each alike.
  * Exit status: 0, or 1 if a job failed. A target that was missed is marked in the table.
  */
-#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "bench/measure.h"
+#include "bench/side.h"
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define COMMON "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1 "
@@ -30,78 +26,39 @@ static const struct work {
 };
 static const unsigned counts[] = {1, 1000, 10000};
 
-struct job {
-    pid_t pid;
-    FILE *channel; /* both its stdin and its stdout */
-    double figure[ROUNDS];
-};
-
-/* The shell splits the options; the two paths reach it as $0 and $1. */
-static void start(struct job *job, const char *script, const char *launcher, const char *worker)
-{
-    int ends[2];
-
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 && (job->pid = fork()) >= 0);
-    if (job->pid == 0) {
-        dup2(ends[1], STDIN_FILENO);
-        dup2(ends[1], STDOUT_FILENO);
-        execl("/bin/sh", "sh", "-c", script, launcher, worker, NULL);
-        _exit(1);
-    }
-    close(ends[1]);
-    job->channel = fdopen(ends[0], "r");
-    REQUIRE(job->channel);
-}
-
-static double take_turn(const struct job *job)
-{
-    char line[64];
-
-    REQUIRE(write(fileno(job->channel), "\n", 1) == 1 && fgets(line, sizeof(line), job->channel));
-    return strtod(line, NULL);
-}
-
-static void finish(const struct job *job)
-{
-    int status;
-
-    REQUIRE(shutdown(fileno(job->channel), SHUT_WR) == 0);
-    REQUIRE(waitpid(job->pid, &status, 0) == job->pid && status == 0);
-    fclose(job->channel);
-}
-
 /* The noise is the middle half of the rounds' ratios. */
-static void print_figures(struct job jobs[JOBS], double target)
+static void print_figures(struct side jobs[JOBS], double target)
 {
     double ratios[ROUNDS];
 
     for (size_t i = 0; i < ROUNDS; i++)
-        ratios[i] = jobs[GRDMA].figure[i] / jobs[OURS].figure[i];
+        ratios[i] = jobs[GRDMA].figures[i] / jobs[OURS].figures[i];
     const double ratio = median(ratios, ROUNDS), low = ratios[ROUNDS / 4], high = ratios[ROUNDS - 1 - ROUNDS / 4];
     const int digits = ratio < 10 ? 2 : 0;
 
-    printf(" %.0f | %.0f | %.*f× | %.*f–%.*f | %g×%s |\n", median(jobs[GRDMA].figure, ROUNDS),
-           median(jobs[OURS].figure, ROUNDS), digits, ratio, digits, low, digits, high, target,
+    printf(" %.0f | %.0f | %.*f× | %.*f–%.*f | %g×%s |\n", median(jobs[GRDMA].figures, ROUNDS),
+           median(jobs[OURS].figures, ROUNDS), digits, ratio, digits, low, digits, high, target,
            (target > 1 ? ratio : high) < target ? ", MISSED" : "");
     fflush(stdout);
 }
 
 static void run(const struct work *work, size_t count, unsigned threads, const char *launcher, const char *worker)
 {
-    struct job jobs[JOBS];
+    struct side jobs[JOBS];
     char script[512];
 
     for (size_t i = 0; i < JOBS; i++) {
         snprintf(script, sizeof(script), "exec \"$0\" " COMMON "%s \"$1\" %s %s %u %u", work->options,
                  i == OURS ? "pincache" : "grdma", work->name, counts[count], threads);
-        start(&jobs[i], script, i == OURS ? launcher : "mpirun", worker);
-        take_turn(&jobs[i]);
+        /* The shell splits the options; the two paths reach it as $0 and $1. */
+        side_start(&jobs[i], (const char *[]){"/bin/sh", "-c", script, i == OURS ? launcher : "mpirun", worker, NULL});
+        side_take_turn(&jobs[i]);
     }
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < JOBS; i++)
-            jobs[i].figure[round] = take_turn(&jobs[i]);
+            jobs[i].figures[round] = side_take_turn(&jobs[i]);
     for (size_t i = 0; i < JOBS; i++)
-        finish(&jobs[i]);
+        side_finish(&jobs[i]);
     printf("| %s | %u | %u |", work->name, counts[count], threads);
     print_figures(jobs, work->targets[count]);
 }
@@ -118,7 +75,6 @@ static const struct work *named(const char *name)
 int main(int argc, char **argv)
 {
     REQUIRE(argc >= 3);
-    signal(SIGPIPE, SIG_IGN);
     setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 1);
     setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 1);
 
