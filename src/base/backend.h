@@ -1,4 +1,4 @@
-/* Helpers for the backends that pin through the kernel. Those are libraries of their own, so all here is inline. */
+/* What the cache and its backends share. Each backend is a library of its own, so everything here is inline. */
 #ifndef BASE_BACKEND_H
 #define BASE_BACKEND_H
 
@@ -12,6 +12,10 @@
 #include <pincache/pincache.h>
 
 #include "base/sized.h"
+
+/* The flags of a request that are access rights. */
+#define RIGHTS \
+    ((unsigned)(PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC))
 
 /* Copy the caller's optional config, and point it at @backend. */
 static inline int backend_config(struct pincache_config *ours, const struct pincache_config *theirs,

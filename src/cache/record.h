@@ -24,12 +24,10 @@
 
 #include <pincache/pincache.h>
 
+#include "base/backend.h"
 #include "base/queue.h"
 #include "limit/quota.h"
 #include "tree/node.h"
-
-#define RIGHTS \
-    ((unsigned)(PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC))
 
 /* The state word holds the region's RIGHTS, these flags, the cause of its death, and its counted leases. */
 #define RECORD_PENDING (UINT64_C(1) << 4)
