@@ -1,8 +1,9 @@
 /*
- * An RCU interval tree: readers never block, and writers are lock-free, as they copy a path and swap the root.
+ * An RCU interval tree. Readers never block. Writers are lock-free: they copy a path and swap the root.
  *
- * An interval is [base, bound]: bound is its last byte. Intervals may overlap, nest or be equal, and are ordered by
- * base up, then bound down, then value up. Every call may run beside every other on the same tree, except destroy.
+ * An interval is [base, bound], where bound is its last byte, and has a value. Intervals may overlap, nest or be equal.
+ * They are ordered by ascending base, then descending bound, then ascending value. All calls on a tree may run
+ * concurrently, except destroy.
  *
  * Calls return 0, a count or a negative errno, and leave their outputs alone on failure. A NULL argument, a size of
  * zero or a range that wraps is -EINVAL; address 0 and a NULL value are fine.
@@ -25,9 +26,9 @@ struct pincache_tree;
 /**
  * Make an empty tree.
  *
- * @retire, which may be NULL, runs once for each deleted interval, when no read section can still see it. It runs on
- * the library's collector thread or inside clean or destroy, outside any lock or read section, and may find, insert
- * and delete, and create and destroy other trees.
+ * @retire, which may be NULL, is called once with the value of each deleted interval, when no read section can still
+ * see it. It runs on the library's collector thread or inside clean or destroy, outside any lock or read section. It
+ * may find, insert and delete, and may create and destroy other trees.
  *
  * Return: 0, -EINVAL, -ENOMEM, -EAGAIN if the collector thread cannot start, or -ENOSYS before Linux 4.14.
  */
@@ -37,24 +38,26 @@ int pincache_tree_create(void (*retire)(void *value, void *context), void *conte
  * Retire every interval that is left and free the tree. NULL is fine. The collector thread ends with the last tree or
  * cache.
  *
- * Waits for a grace period. Inside a read section or the tree's own @retire that could never end, so there it warns on
- * stderr and does nothing.
+ * Waits for a grace period. Inside a read section or the tree's own @retire the wait would deadlock, so there the call
+ * warns on stderr and does nothing.
  */
 void pincache_tree_destroy(struct pincache_tree *tree);
 
 /**
  * Add [base, bound] with @value. A non-zero @limit caps the distinct bytes that the tree covers afterwards.
  *
- * Takes no lock. While the collector is behind, writers pause: for about a millisecond, or up to a tenth of a
- * second if there are dozens of them. A failure changes nothing.
+ * Takes no lock. While the collector thread is behind with freeing old nodes, writers pause: for about a millisecond,
+ * or up to a tenth of a second if there are dozens of them. A failure changes nothing.
  *
- * Return: 0, -EEXIST if the same triple is there, -EAGAIN if the tree would be over @limit, -ENOMEM if the interval
- * alone is over @limit or memory ran out, or -EINVAL.
+ * Return: 0, -EEXIST if the tree has this base, bound and value already, -EAGAIN if the tree would be over @limit,
+ * -ENOMEM if the interval alone is over @limit or memory ran out, or -EINVAL.
  */
 int pincache_tree_insert(struct pincache_tree *tree, uintptr_t base, uintptr_t bound, void *value, size_t limit);
 
 /**
- * Remove exactly this triple, and retire its value later. Blocks no more than insert.
+ * Remove the interval with exactly this base, bound and value, and retire the value after a grace period.
+ *
+ * Takes no lock, but may pause as pincache_tree_insert() does.
  *
  * Return: 0, -ENOENT, -ENOMEM or -EINVAL.
  */
@@ -70,19 +73,18 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
 int pincache_tree_find(struct pincache_tree *tree, uintptr_t addr, size_t size, void **value);
 
 /**
- * Store the values of the first @max intervals that overlap [addr, addr + size). Touching is not overlapping.
- *
- * Never blocks.
+ * Store the values of the first @max intervals that share a byte with [addr, addr + size). Never blocks.
  *
  * Return: how many were stored, or -EINVAL.
  */
 int pincache_tree_find_all(struct pincache_tree *tree, uintptr_t addr, size_t size, void **values, int max);
 
 /**
- * Visit, in order and in one snapshot, the intervals that overlap [addr, addr + size), or without @partial_ok those
- * that cover all of it.
+ * Call @visit, in order, for each interval that overlaps [addr, addr + size). Without @partial_ok, call it only for
+ * those that cover the whole range.
  *
- * @visit runs in a read section and may find, insert and delete anything.
+ * @visit runs in a read section and may find, insert and delete anything. The walk sees one snapshot of the tree, and
+ * so none of those changes.
  *
  * Return: the first non-zero result of @visit, which ends the walk; else 0; or -EINVAL.
  */
@@ -98,7 +100,8 @@ size_t pincache_tree_covered_bytes(struct pincache_tree *tree);
 /**
  * Print @message, unless it is NULL, and then one line for each interval that overlaps [addr, addr + size).
  *
- * It copies one snapshot and prints it outside any read section of its own, so a slow @out holds nobody up.
+ * It copies the intervals from one snapshot and leaves its read section before it prints, so a slow @out delays no
+ * grace period.
  *
  * Return: 0, -EIO if @out could not be written, -ENOMEM or -EINVAL.
  */
@@ -116,7 +119,8 @@ int pincache_tree_clean(struct pincache_tree *tree);
 /**
  * Open a read section: a value found inside, in any tree, is not retired before the matching unlock.
  *
- * Sections nest. Only a thread's first takes a lock. Keep them short: no deleted memory is reused while one is open.
+ * Sections nest. Only a thread's first section takes a lock. Keep them short: no deleted memory is reused while one is
+ * open.
  */
 void pincache_read_lock(void);
 

@@ -7,11 +7,14 @@
 #include "base/wait.h"
 #include "rcu/read.h"
 
-/* A grace period interrupts every running thread, so the collector lets work gather for this long, or to this size. */
+/* A grace period interrupts every running thread, so the collector batches work for this long, or up to this size. */
 #define GATHER_TIME (10 * MILLISECOND)
 #define GATHER_BYTES ((size_t)512 << 10)
 
-/* Over the cap, a deferred byte costs this much time. A stalled reader thus slows writers, but never stops them. */
+/*
+ * Throttling. While the backlog is over BACKLOG_CAP, writers pay for each byte that they defer with a pause. A stalled
+ * reader thus slows the writers, but never stops them. See add_debt() and throttle().
+ */
 #define BACKLOG_CAP ((size_t)1536 << 10)
 #define NANOSECONDS_A_BYTE 8
 #define PRICE_STEP ((size_t)4 << 20)
@@ -19,17 +22,18 @@
 #define SHORTEST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (100 * MILLISECOND)
 
-/* Trimming reads every free object, so it is not done for less than this. */
+/* A trim reads every free object, so it is skipped unless this much was freed since the last one. */
 #define TRIM_BYTES ((size_t)64 << 10)
 #define TRIM_WAIT (100 * MILLISECOND)
 
+/* What the collector is asked to do. Other threads only raise the level, and the collector resets it. */
 enum demand { DEMAND_NONE, DEMAND_SOON, DEMAND_NOW, DEMAND_EXIT };
 
 struct collector {
-    _Alignas(CACHE_LINE) _Atomic uint32_t demand;
-    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* never held across a grace period or a callback */
-    LIST_HEAD(, deferred) clients;
-    pthread_mutex_t lifetime; /* held while a client comes or goes, and so while the thread starts or ends */
+    _Alignas(CACHE_LINE) _Atomic uint32_t demand; /* an enum demand, and the futex on which the thread sleeps */
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;    /* guards the list; never held across a grace period or a callback */
+    LIST_HEAD(, deferred) clients;                /* each struct deferred that this process has created or written to */
+    pthread_mutex_t lifetime; /* held to add or remove a client, and to start or join the thread; taken before `lock` */
     pthread_t thread;
     bool running;
 };
@@ -42,7 +46,7 @@ static size_t backlog(const struct deferred *deferred)
            atomic_load_explicit(&deferred->collecting, memory_order_relaxed);
 }
 
-/* Make the calls on a stack, and free them. They all come from one slab. */
+/* Run the callbacks on the stack that starts at @entry, and free them. They all come from one slab. */
 static void make_calls(struct deferred *deferred, const ck_stack_entry_t *entry)
 {
     struct slab_list done = {0};
@@ -52,21 +56,24 @@ static void make_calls(struct deferred *deferred, const ck_stack_entry_t *entry)
         return;
     tsan_acquire(&deferred->calls);
     for (; entry; entry = entry->next) {
-        struct deferred_call *const call =
-            (struct deferred_call *)((uintptr_t)entry - offsetof(struct deferred_call, entry));
+        struct deferred_call *const call = CONTAINER_OF(entry, struct deferred_call, entry);
 
         call->function(call->context, call->argument);
         slab = call->slab;
         slab_list_add(&done, &call->link);
     }
+    /* Tell a program's TSan that the callbacks happen before deferred_wait() or deferred_withdraw() returns. */
     tsan_release(&deferred->collectors);
     slab_free(slab, &done);
 }
 
-/* Free all that has been deferred so far. The caller has entered deferred->collectors. */
+/* Take all that is queued, wait for a grace period, and free it. The caller has entered deferred->collectors. */
 static void collect(struct deferred *deferred)
 {
-    /* Pairs with the add in deferred_account(): whatever is counted here has been pushed. */
+    /*
+     * Pairs with the add in deferred_account(). A writer queues its objects and then adds their bytes, and we take the
+     * bytes and then the objects. So no object stays queued after its bytes were taken.
+     */
     const size_t bytes = atomic_exchange_explicit(&deferred->waiting, 0, memory_order_seq_cst);
     struct slab_list lists[DEFERRED_SLABS];
     size_t slabs = 0;
@@ -86,7 +93,7 @@ static void collect(struct deferred *deferred)
         atomic_store_explicit(&deferred->paid_at, 0, memory_order_relaxed);
 }
 
-/* Find a client that has work and that @round has not met yet, and enter its collectors. */
+/* Find a client that has work and has not been served in @round, and enter its `collectors`. NULL ends the round. */
 static struct deferred *next_client(uint64_t round, unsigned *ticket)
 {
     struct deferred *client;
@@ -113,10 +120,16 @@ static void *collector_run(void *unused)
         while (atomic_load_explicit(&collector->demand, memory_order_relaxed) == DEMAND_NONE)
             os_wait(&collector->demand, DEMAND_NONE, 0);
         os_wait(&collector->demand, DEMAND_SOON, GATHER_TIME);
-        /* Pairs with the load in demand(): the writer asks again, or this round sees its bytes. */
+        /*
+         * Pairs with the load in demand(). A writer adds its bytes and then reads the demand; we reset the demand and
+         * then read the bytes. So either the writer raises the demand again, or this round sees its bytes.
+         */
         if (atomic_exchange_explicit(&collector->demand, DEMAND_NONE, memory_order_seq_cst) == DEMAND_EXIT)
             return NULL;
-        /* One client at a time: a callback may wait for another client, whose objects must not be in our hands. */
+        /*
+         * Finish each client before starting the next. A callback may destroy another tree, which waits for that tree's
+         * collections. If this thread had begun one, it would wait for itself.
+         */
         while ((client = next_client(round, &ticket))) {
             collect(client);
             two_phase_leave(&client->collectors, ticket);
@@ -124,6 +137,7 @@ static void *collector_run(void *unused)
     }
 }
 
+/* Raise the demand to @level and wake the collector, unless the demand is that high already. */
 static void demand(enum demand level)
 {
     /* Pairs with the exchange in collector_run(). */
@@ -138,19 +152,21 @@ static void demand(enum demand level)
     }
 }
 
+/* Whether @deferred is on the list of this process's collector. One that was inherited through fork is not. */
 static bool enlisted(const struct deferred *deferred)
 {
     /* Pairs with the store in enlist(). */
     return atomic_load_explicit(&deferred->process, memory_order_acquire) == fork_id();
 }
 
-/* Give a new or inherited client to this process's collector, and start that if need be. */
+/* Put a new or inherited client on the collector's list, and start the thread if it is not running. */
 static NOINLINE int enlist(struct deferred *deferred)
 {
     int error = 0;
 
     pthread_mutex_lock(&collector->lifetime);
     if (!enlisted(deferred)) {
+        /* Forget any collection that a thread of the parent had under way at the fork. */
         two_phase_reset(&deferred->collectors);
         atomic_store_explicit(&deferred->collecting, 0, memory_order_relaxed);
         pthread_mutex_lock(&collector->lock);
@@ -168,8 +184,10 @@ static NOINLINE int enlist(struct deferred *deferred)
 }
 
 /*
- * Take a withdrawn client off the list, and end the collector if it was the last. A client stays on the list while its
- * callbacks run, so the collector is in none then: it is not this thread, and it cannot want the lifetime lock.
+ * Take a client off the list, and end the collector if that was the last. No collection of the client is under way.
+ *
+ * The join cannot deadlock. A client stays on the list while its callbacks run, so with an empty list the collector is
+ * not in a callback. Only from a callback could it have called this function, or be waiting for `lifetime`.
  */
 static void delist(struct deferred *deferred)
 {
@@ -219,17 +237,20 @@ void deferred_destroy(struct deferred *deferred)
         slab_destroy(deferred->slabs[i]);
 }
 
-/* Add the cost of @bytes to the debt that all writers share, a leaky bucket. Returns how long it will take to drain. */
+/*
+ * The writers' rate limit is a leaky bucket. Each deferred byte adds its price, in nanoseconds, to a debt that all
+ * writers share, and the debt drains in real time. Adds @bytes, and returns the debt.
+ */
 static int64_t add_debt(struct deferred *deferred, size_t bytes)
 {
     const int64_t now = clock_now();
-    /* The price doubles as the backlog grows, so a reader that is off its CPU for a second costs only tens of MiB. */
+    /* The price doubles as the backlog grows, so a reader that stalls for a second costs only tens of MiB. */
     const int64_t price = (int64_t)NANOSECONDS_A_BYTE << MIN(backlog(deferred) / PRICE_STEP, MOST_PRICE_STEPS);
     int64_t paid_at = atomic_load_explicit(&deferred->paid_at, memory_order_relaxed), debt;
 
     do {
         debt = MAX(paid_at - now, 0);
-        /* A few writers keep it near SHORTEST_PAUSE. Dozens raise it, and with it the price, up to LONGEST_PAUSE. */
+        /* A few writers keep the debt near SHORTEST_PAUSE. Dozens push it higher, which multiplies the price. */
         debt = MIN(debt + (int64_t)bytes * price * MAX(debt / SHORTEST_PAUSE, 1), LONGEST_PAUSE);
     } while (!atomic_compare_exchange_weak_explicit(&deferred->paid_at, &paid_at, now + debt, memory_order_relaxed,
                                                     memory_order_relaxed));
@@ -237,12 +258,15 @@ static int64_t add_debt(struct deferred *deferred, size_t bytes)
 }
 
 /*
- * With more writers than cores, some are always preempted inside their SRCU sections, and the grace period ends only
- * when the others let them run. So a crowd sleeps outright: its polling would keep them off the CPUs as well.
+ * Make a writer pay for @bytes. With a small debt it polls, and goes on as soon as the collector has caught up.
+ *
+ * A large debt means many writers, and then it sleeps for the whole debt. With more writers than cores, some are always
+ * preempted inside their SRCU sections. The grace period ends only when those get a CPU, and polling would deny them
+ * one.
  */
 static NOINLINE void throttle(struct deferred *deferred, size_t bytes)
 {
-    /* The collector may be waiting for this very thread. */
+    /* A pause would not help: the collector may be waiting for this thread, or may be this thread. */
     if (read_inside() || callback_inside_any())
         return;
 
@@ -269,18 +293,12 @@ void deferred_account(struct deferred *deferred, size_t bytes)
         throttle(deferred, bytes);
 }
 
-void deferred_free(struct deferred *deferred, struct slab *slab, const struct slab_list *list)
-{
-    const struct srcu_reader reader = srcu_read_lock();
-    const size_t bytes = slab_defer(slab, list);
-
-    srcu_read_unlock(reader);
-    deferred_account(deferred, bytes);
-}
-
 size_t deferred_call(struct deferred *deferred, struct deferred_call *call)
 {
-    /* No build of TSan sees ck's assembly. The instrumented one learns of the push from the SRCU section around it. */
+    /*
+     * TSan cannot see ck's assembly. This annotation orders the push for a program's TSan. In the instrumented library
+     * it does nothing, and the caller's SRCU section and the collector's grace period show the order instead.
+     */
     tsan_release(&deferred->calls);
     ck_stack_push_upmc(&deferred->calls, &call->entry);
     return sizeof(*call);
@@ -309,7 +327,7 @@ void deferred_trim(struct deferred *deferred)
 
     if (read_inside())
         return;
-    /* The collector is at work on a backlog of this size already. A smaller one is not worth waiting for. */
+    /* A backlog of GATHER_BYTES has woken the collector, so it will soon be free. Less is not worth waiting for. */
     for (struct wait wait = wait_for(callback_inside_any() ? 0 : TRIM_WAIT);
          backlog(deferred) >= GATHER_BYTES && freed(deferred) < goal && wait_pause(&wait);)
         continue;

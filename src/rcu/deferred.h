@@ -1,10 +1,13 @@
 /*
  * Deferred free, as with kfree_rcu() and call_rcu(): objects go back to their slabs after a grace period.
  *
- * - Each tree or cache has one struct deferred, to which it adds its slabs.
- * - One thread, the collector, serves them all. It runs for as long as there is any.
- * - A writer never waits for a grace period, since it may hold a lock that some reader wants. While the collector is
- *   behind, the writers together are held to a low rate, so that their number does not add to the backlog.
+ * - Each tree or cache has one struct deferred, which owns its slabs.
+ * - One thread for the process, the collector, waits for the grace periods and frees the objects. It starts with the
+ *   first struct deferred and ends with the last.
+ * - A writer defers in two steps. Inside an SRCU section it queues objects with slab_defer() or deferred_call(). After
+ *   the section it passes their size to deferred_account(), which wakes the collector.
+ * - A writer never waits for a grace period, since it may hold a lock that some reader wants. Instead, while the
+ *   collector is behind, all writers share one rate limit, so the backlog grows no faster for there being many of them.
  */
 #ifndef RCU_DEFERRED_H
 #define RCU_DEFERRED_H
@@ -22,33 +25,33 @@ struct deferred {
     _Atomic size_t waiting;    /* bytes whose grace period has not begun */
     _Atomic size_t collecting; /* bytes whose grace period is under way */
     _Atomic size_t freed;      /* bytes that have gone back to the slabs, ever */
-    _Atomic size_t trimmed;    /* what that was when they were last trimmed */
-    _Atomic int64_t paid_at;   /* when the writers' debt will have drained: see add_debt() */
-    _Atomic uint32_t process;  /* the fork_id() whose collector knows of this */
-    ck_stack_t calls;
+    _Atomic size_t trimmed;    /* the value of `freed` at the last trim */
+    _Atomic int64_t paid_at;   /* the time at which the writers' debt will be zero: see add_debt() */
+    _Atomic uint32_t process;  /* the fork_id() of the process whose collector has this on its list */
+    ck_stack_t calls;          /* the struct deferred_calls whose grace period has not begun */
     struct slab *slabs[DEFERRED_SLABS];
-    struct two_phase collectors; /* the threads that hold some of its objects */
-    LIST_ENTRY(deferred) link;   /* under the collector's lock */
-    bool withdrawn;              /* likewise */
-    uint64_t round;              /* likewise: the last round that looked at it */
+    struct two_phase collectors; /* counts the threads in collect(): the collector, and callers of deferred_wait() */
+    LIST_ENTRY(deferred) link;   /* this field and the next two are under the collector's lock */
+    bool withdrawn;              /* see deferred_withdraw() */
+    uint64_t round;              /* the collector's last round that served this struct */
 };
 
-/* @deferred must be zeroed. Starts the collector. Returns 0 or a negative errno, and then needs no destroy. */
+/* Set up the zeroed @deferred and start the collector. Returns 0, or a negative errno with nothing left to destroy. */
 int deferred_init(struct deferred *deferred);
 
-/* Set up @slab, which must be zeroed, before anything is deferred. Returns 0 or -ENOMEM. */
+/* Set up the zeroed @slab as one of at most two in @deferred, before anything is deferred. Returns 0 or -ENOMEM. */
 int deferred_add_slab(struct deferred *deferred, struct slab *slab, const struct slab_type *type);
 
 /* Unmap the slabs, with no grace period. The last destroy in a process ends the collector's thread. */
 void deferred_destroy(struct deferred *deferred);
 
-/* Count @bytes from slab_defer() or deferred_call(). Outside the SRCU section, as it may pause for the collector. */
+/*
+ * Tell the collector of the @bytes that slab_defer() or deferred_call() returned. Call it after the SRCU section, as it
+ * may pause to let the collector catch up.
+ */
 void deferred_account(struct deferred *deferred, size_t bytes);
 
-/* Free @list to @slab after a grace period: slab_defer() and deferred_account() in one. Outside any SRCU section. */
-void deferred_free(struct deferred *deferred, struct slab *slab, const struct slab_list *list);
-
-/* A call to make after a grace period. It comes from @slab, and goes back there when it has been made. */
+/* A callback, like struct rcu_head. It is allocated from @slab, and freed to @slab after it has run. */
 struct deferred_call {
     struct slab_link link;
     struct slab_tail tail;
@@ -58,22 +61,29 @@ struct deferred_call {
     void *context, *argument;
 };
 
-/* Have @call made after a grace period, with no lock held. Inside an SRCU section. Returns the bytes to account. */
+/*
+ * Queue @call, to run after a grace period with no lock held. Call it inside an SRCU section. Returns the bytes for
+ * deferred_account().
+ */
 size_t deferred_call(struct deferred *deferred, struct deferred_call *call);
 
-/* Wait for a grace period, and until all that was deferred before this call is finished and free. */
+/* Like rcu_barrier(): wait for a grace period, and until all that was deferred before has been called and freed. */
 void deferred_wait(struct deferred *deferred);
 
 /*
- * Give the free pages of each slab back to the kernel, unless little was freed since the last time. Outside any SRCU
- * section. It waits up to a tenth of a second for a large backlog, and does nothing inside a read section.
+ * Give the free pages of each slab back to the kernel, unless little was freed since the last trim. If the backlog is
+ * large, it first waits up to a tenth of a second for the collector. It does nothing inside read_enter(), and must not
+ * be called inside an SRCU section.
  */
 void deferred_trim(struct deferred *deferred);
 
-/* Take @deferred from the collector, and wait for a collection that is under way. Only deferred_wait() frees after. */
+/*
+ * Stop the collector from serving @deferred, and wait for any collection that is under way. From then on, only
+ * deferred_wait() frees its objects.
+ */
 void deferred_withdraw(struct deferred *deferred);
 
-/* Whether nothing waits for a grace period to begin. Exact once it is withdrawn and only this thread uses it. */
+/* Whether nothing is queued. The answer is exact once @deferred is withdrawn and no other thread uses it. */
 bool deferred_is_empty(const struct deferred *deferred);
 
 #endif

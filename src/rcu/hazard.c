@@ -6,19 +6,19 @@
 
 #include "base/sanitizer.h"
 
-/* The commands of membarrier(), which older headers lack. */
+/* Commands of membarrier(), which older headers lack: PRIVATE_EXPEDITED and REGISTER_PRIVATE_EXPEDITED. */
 enum { BARRIER_EXPEDITED = 1 << 3, BARRIER_REGISTER = 1 << 4 };
 
 enum { WORDS = BITMAP_WORDS(HAZARD_BLOCKS), LEAST_CAPACITY = 16 };
 
-_Static_assert(sizeof(struct hazard_block) == BLOCK_BYTES, "hazard_block_of() rounds down to it");
+_Static_assert(sizeof(struct hazard_block) == BLOCK_BYTES, "hazard_block_of() rounds down to a multiple of this");
 _Static_assert((size_t)2 * BLOCK_HAZARDS * HAZARD_BLOCKS < ARRAY_SIZE(((struct hazard_set *)0)->object),
-               "a set is half full");
+               "a set must hold every hazard pointer and stay half empty");
 
 THREAD_LOCAL size_t hazard_offset;
 
-static _Atomic uint64_t numbers[WORDS] = {1};
-static _Atomic unsigned numbers_ever; /* one more than the greatest so far */
+static _Atomic uint64_t numbers[WORDS] = {1}; /* a bit for each thread number that is taken; 0 is never handed out */
+static _Atomic unsigned numbers_end;          /* one more than the greatest number ever taken, where scans stop */
 static pthread_key_t exit_key;
 static bool have_exit_key;
 
@@ -27,6 +27,7 @@ static unsigned own_number(void)
     return (unsigned)(hazard_offset / sizeof(struct hazard_block));
 }
 
+/* Runs when a thread exits. */
 static void give_number_back(void *unused)
 {
     const unsigned number = own_number();
@@ -37,7 +38,7 @@ static void give_number_back(void *unused)
         bitmap_give(numbers, number);
 }
 
-/* The key is made at load, when it is low enough for pthread_setspecific() not to allocate. */
+/* glibc's pthread_setspecific() allocates for all but the first few keys, so ours is created early, at load. */
 __attribute__((constructor(101))) static void make_exit_key(void)
 {
     have_exit_key = pthread_key_create(&exit_key, give_number_back) == 0;
@@ -57,9 +58,9 @@ bool hazard_join(struct hazard_domain *domain)
 
         if (number < 0)
             return false;
-        /* Like the bit below, this comes before the first hazard_set(). */
+        /* Raise numbers_end before the first hazard_set(), so that a scan that must see that store gets this far. */
         for (unsigned end = 0; end <= (unsigned)number &&
-                               !atomic_compare_exchange_weak_explicit(&numbers_ever, &end, (unsigned)number + 1,
+                               !atomic_compare_exchange_weak_explicit(&numbers_end, &end, (unsigned)number + 1,
                                                                       memory_order_seq_cst, memory_order_seq_cst);)
             continue;
         hazard_offset = (size_t)number * sizeof(struct hazard_block);
@@ -69,7 +70,7 @@ bool hazard_join(struct hazard_domain *domain)
     if (!hazard_cursor(block)) {
         atomic_store_explicit(&block->cursor, block->hazard, memory_order_relaxed);
         block->searches_to_skip = 0;
-        /* This comes before the first hazard_set(), so whatever shows a scan that store shows it the block too. */
+        /* Set the bit before the first hazard_set(), so that a scan that must see that store visits this block. */
         atomic_fetch_or_explicit(&domain->in_service[own_number() / 64], UINT64_C(1) << own_number() % 64,
                                  memory_order_seq_cst);
     }
@@ -79,10 +80,10 @@ bool hazard_join(struct hazard_domain *domain)
 /* The number of the first block in service after block @number, or 0. */
 static unsigned next_in_service(const struct hazard_domain *domain, unsigned number)
 {
-    const unsigned end = atomic_load_explicit(&numbers_ever, memory_order_relaxed);
+    const unsigned end = atomic_load_explicit(&numbers_end, memory_order_relaxed);
 
     for (number++; number < end; number = (number | 63) + 1) {
-        /* Pairs with retire(): a block that is passed over was seen to be clear. */
+        /* Pairs with take_out_of_service(): if we skip a block, its readers' accesses have happened before. */
         const uint64_t rest =
             atomic_load_explicit(&domain->in_service[number / 64], memory_order_acquire) >> number % 64;
 
@@ -91,9 +92,6 @@ static unsigned next_in_service(const struct hazard_domain *domain, unsigned num
     }
     return 0;
 }
-
-#define FOR_EACH_IN_SERVICE(number, domain) \
-    for (unsigned(number) = next_in_service(domain, 0); (number); (number) = next_in_service(domain, number))
 
 bool hazard_block_has(const struct hazard_block *block, const void *object)
 {
@@ -108,14 +106,18 @@ bool hazard_block_has(const struct hazard_block *block, const void *object)
 
 bool hazard_domain_has(const struct hazard_domain *domain, const void *object)
 {
-    FOR_EACH_IN_SERVICE(number, domain)
-    if (hazard_block_has(&domain->block[number], object))
-        return true;
+    for (unsigned number = next_in_service(domain, 0); number; number = next_in_service(domain, number))
+        if (hazard_block_has(&domain->block[number], object))
+            return true;
     return false;
 }
 
-/* Take the block of a thread that has exited out of service, if it is clear. Holding its number keeps adopters out. */
-static void retire(struct hazard_domain *domain, unsigned number)
+/*
+ * Take the block of a thread that has exited out of service, if all its hazard pointers are clear. We hold the thread's
+ * number meanwhile, so that no new thread adopts the block. The caller holds the domain's lock, so that hazard_uses()
+ * counts the block's uses exactly once.
+ */
+static void take_out_of_service(struct hazard_domain *domain, unsigned number)
 {
     struct hazard_block *const block = &domain->block[number];
 
@@ -136,13 +138,12 @@ size_t hazard_users(struct hazard_domain *domain)
 {
     size_t users = 0;
 
-    FOR_EACH_IN_SERVICE(number, domain)
-    {
+    for (unsigned number = next_in_service(domain, 0); number; number = next_in_service(domain, number)) {
         const bool exited = !(atomic_load_explicit(&numbers[number / 64], memory_order_relaxed) >> number % 64 & 1);
 
-        /* Whoever has the lock, this thread does not wait for it: the block can go another time. */
+        /* Never wait for the lock: a later call can take the block out of service. */
         if (unlikely(exited) && pthread_mutex_trylock(&domain->lock) == 0) {
-            retire(domain, number);
+            take_out_of_service(domain, number);
             pthread_mutex_unlock(&domain->lock);
         }
         users += !exited || hazard_cursor(&domain->block[number]);
@@ -163,8 +164,8 @@ uint64_t hazard_uses(struct hazard_domain *domain)
     hazard_users(domain);
     pthread_mutex_lock(&domain->lock);
     uint64_t uses = atomic_load_explicit(&domain->other_uses, memory_order_relaxed);
-    FOR_EACH_IN_SERVICE(number, domain)
-    uses += atomic_load_explicit(&domain->block[number].uses, memory_order_relaxed);
+    for (unsigned number = next_in_service(domain, 0); number; number = next_in_service(domain, number))
+        uses += atomic_load_explicit(&domain->block[number].uses, memory_order_relaxed);
     pthread_mutex_unlock(&domain->lock);
     return uses;
 }
@@ -178,24 +179,23 @@ bool hazard_barrier(const struct hazard_domain *domain)
     return true;
 }
 
-/* Returns false if the set would be more than half full. */
+/* One scan at the set's present capacity. Returns false if the set would be more than half full. */
 static bool scan_into(const struct hazard_domain *domain, struct hazard_set *set)
 {
     set->count = 0;
     tsan_ignore_begin();
     memset(set->object, 0, set->capacity * sizeof(set->object[0]));
     tsan_ignore_end();
-    FOR_EACH_IN_SERVICE(number, domain)
-    {
+    for (unsigned number = next_in_service(domain, 0); number; number = next_in_service(domain, number)) {
         for (size_t i = 0; i < BLOCK_HAZARDS; i++) {
             void *const object = hazard_object(&domain->block[number].hazard[i]);
 
             if (likely(!object))
                 continue;
-            void **const place = &set->object[hazard_set_place(set, object)];
-            if (!*place && ++set->count > set->capacity / 2)
+            void **const entry = &set->object[hazard_set_index(set, object)];
+            if (!*entry && ++set->count > set->capacity / 2)
                 return false;
-            *place = object;
+            *entry = object;
         }
     }
     return true;
@@ -204,7 +204,9 @@ static bool scan_into(const struct hazard_domain *domain, struct hazard_set *set
 void hazard_scan(struct hazard_domain *domain, struct hazard_set *set)
 {
     hazard_users(domain);
-    /* The last scan is the best guess for the size of this one. */
+    /*
+     * Size the set for as many objects as the last scan found, and scan again with a larger one if that is too small.
+     */
     for (set->capacity = LEAST_CAPACITY; set->capacity / 2 < set->count;)
         set->capacity *= 2;
     while (!scan_into(domain, set))

@@ -1,11 +1,12 @@
 /*
- * RCU read sections, on liburcu, and the grace period that covers both them and the SRCU readers of srcu.h.
+ * RCU read sections on liburcu, and a grace period that waits both for them and for the SRCU sections of srcu.h.
  *
- * A pointer loaded with memory_order_seq_cst inside a section stays valid until the section ends, provided that
- * whoever unpublishes it does so with a seq_cst operation and then waits for a grace period.
+ * A pointer that a reader loads with memory_order_seq_cst stays valid until its section ends, provided that the writer
+ * unpublishes it with a seq_cst operation and calls read_synchronize() before freeing it.
  *
- * These sections write nothing that is shared, so searches use them. Writers use SRCU sections: the collector that a
- * writer wakes often preempts it, and liburcu sleeps for 10 ms when it meets a reader.
+ * Searches use these sections, because they write no shared memory. Writers use SRCU sections instead. A writer wakes
+ * the collector (deferred.h), which often preempts the writer inside its section; liburcu would then find that section
+ * open, and sleep for 10 ms.
  */
 #ifndef RCU_READ_H
 #define RCU_READ_H
@@ -14,9 +15,11 @@
 
 #include "rcu/srcu.h"
 
-/* Sections nest. A thread's first one takes a lock in liburcu and may map memory. */
+/* Sections nest. A thread's first section registers it with liburcu, which takes a lock and may map memory. */
 void read_enter(void);
 void read_leave(void);
+
+/* Whether this thread is between read_enter() and read_leave(). SRCU sections do not count. */
 bool read_inside(void);
 
 /* Wait for a grace period: for every section of either kind that is open now. */

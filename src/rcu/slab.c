@@ -1,6 +1,8 @@
 /*
- * A slab is a list of chunks, and a chunk is a run of pages that hold objects. A page is vacant, and then costs no
- * memory, until the free list runs dry and takes all its objects. slab_trim() makes pages vacant again.
+ * A slab is a list of chunks, and a chunk is a run of pages that hold objects.
+ *
+ * A page starts out vacant: it has no objects and costs no memory. When the free list is empty, slab_alloc() takes one
+ * vacant page and divides it into objects. slab_trim() makes a page vacant again if all its objects are free.
  */
 #include "rcu/slab.h"
 
@@ -13,7 +15,7 @@
 #include "base/sanitizer.h"
 #include "rcu/srcu.h"
 
-/* Each chunk is twice the last, until they are huge pages. The slab's type may put those off. */
+/* Each chunk is twice as large as the last, up to half a huge page, and from type.huge_pages_from up to a whole one. */
 #define FIRST_CHUNK ((size_t)256 << 10)
 #define MOST_PAGES (HUGE_PAGE / 4096)
 
@@ -23,13 +25,13 @@ struct slab_chunk {
     size_t pages;
     size_t total;                             /* the bytes of this chunk and the older ones */
     _Atomic uint64_t vacant[MOST_PAGES / 64]; /* a bit for each page */
-    bool unused[MOST_PAGES];                  /* for slab_trim(): it holds all the page's objects */
+    bool unused[MOST_PAGES];                  /* during slab_trim(): the pages that are to become vacant */
 };
 
 /* The start of a page that is not vacant. The objects follow. */
 struct slab_page {
     _Alignas(CACHE_LINE) struct slab_chunk *chunk;
-    size_t free; /* for slab_trim(), and otherwise 0: how many of the page's objects it holds */
+    size_t free; /* during slab_trim(): how many of the page's objects are free and may be zeroed; otherwise 0 */
 };
 
 static size_t page_size;
@@ -74,15 +76,16 @@ static void *map_unlocked(size_t size)
 }
 
 /*
- * Every writer that finds the slab full maps a chunk, and all but one unmap theirs. The header is a mapping of its own
- * so that they touch no huge page meanwhile: hundreds of writers would fill a gigabyte.
+ * Map the chunk that follows @older. All the threads that find the slab full do this at once, and all but one then
+ * unmap their chunk. The header is a separate mapping so that those touch no huge page: if each faulted one in,
+ * hundreds of threads would fill a gigabyte.
  */
 static struct slab_chunk *chunk_map(const struct slab_type *type, struct slab_chunk *older)
 {
-    const size_t before = older ? older->total : 0, most = before < type->small_pages ? HUGE_PAGE / 2 : HUGE_PAGE;
+    const size_t before = older ? older->total : 0, most = before < type->huge_pages_from ? HUGE_PAGE / 2 : HUGE_PAGE;
     const size_t size = older ? MIN(2 * older->pages * page_size, most) : FIRST_CHUNK;
 
-    /* TSan takes a new mapping for a write, which would race with the program's reads of an object in it. */
+    /* TSan counts mmap as a write, and would report a race with the program's later reads of an object in the chunk. */
     tsan_ignore_begin();
     struct slab_chunk *const chunk = os_map(sizeof(*chunk));
     char *const memory = chunk ? map_unlocked(size) : NULL;
@@ -138,7 +141,7 @@ static struct slab_page *take_vacant_page(struct slab_chunk *chunk)
         uint64_t bits = atomic_load_explicit(&chunk->vacant[word], memory_order_relaxed);
 
         while (bits) {
-            /* Pairs with mark_vacant(): the kernel has dropped the page by now. */
+            /* Pairs with mark_vacant(): a trim's MADV_DONTNEED happens before our writes, and cannot wipe them. */
             if (atomic_compare_exchange_weak_explicit(&chunk->vacant[word], &bits, bits & (bits - 1),
                                                       memory_order_acquire, memory_order_relaxed)) {
                 struct slab_page *const page = page_at(chunk, 64 * word + (size_t)__builtin_ctzll(bits));
@@ -151,7 +154,10 @@ static struct slab_page *take_vacant_page(struct slab_chunk *chunk)
     return NULL;
 }
 
-/* Take a vacant page, from a new chunk if there is no other. NULL if memory ran out. */
+/*
+ * Take a vacant page, or return NULL if memory ran out. Search from the chunk that supplied the last page, then from
+ * the newest chunk, and only then map a new one.
+ */
 static struct slab_page *take_page(struct slab *slab)
 {
     /* These loads pair with the stores to the same two pointers below, which publish a chunk's header. */
@@ -182,7 +188,7 @@ static struct slab_page *take_page(struct slab *slab)
     }
 }
 
-/* Return the first object of a vacant page, and put the others on the free list. */
+/* Divide a vacant page into objects. Return the first, and put the others on the free list. */
 static NOINLINE void *refill(struct slab *slab)
 {
     struct slab_page *const page = take_page(slab);
@@ -199,7 +205,7 @@ static NOINLINE void *refill(struct slab *slab)
     return objects;
 }
 
-/* A free object has sat out a grace period, so it is not in the CPU's cache. */
+/* A free object has been idle for a grace period, so it is probably not in this CPU's cache. */
 static inline void prefetch(const char *object, size_t size)
 {
     for (const char *const end = object + size; object < end; object += (size_t)2 * CACHE_LINE) {
@@ -213,7 +219,7 @@ void *slab_alloc(struct slab *slab)
     if (OUT_OF_MEMORY())
         return NULL;
 
-    /* Pairs with slab_free(): the object's link is set, and its readers are gone. seq_cst, as srcu.h demands. */
+    /* Pairs with slab_free(), so we see the object's link, and its readers are done. srcu.h requires seq_cst. */
     struct slab_link *object = atomic_load_explicit(&slab->free, memory_order_seq_cst);
 
     while (object) {
@@ -242,7 +248,10 @@ size_t slab_defer(struct slab *slab, const struct slab_list *list)
     if (!list->count)
         return 0;
 
-    /* Pairs with itself and with slab_take_limbo(). The SRCU section keeps the head from being reused. */
+    /*
+     * Pairs with the swap below and with slab_take_limbo(). The collector may take `head` while we read its tail, but
+     * cannot free it for reuse before our SRCU section ends.
+     */
     struct slab_link *head = atomic_load_explicit(&slab->limbo, memory_order_seq_cst);
     do {
         atomic_store_explicit(&list->last->next, head, memory_order_relaxed);
@@ -276,8 +285,8 @@ void slab_free(struct slab *slab, const struct slab_list *list)
                                                     memory_order_relaxed));
 }
 
-/* Mark each page that has all its objects in @objects as unused. Returns the objects of the other pages. */
-static struct slab_list sift(const struct slab *slab, struct slab_link *objects)
+/* Mark a page as unused if all its objects are in the list @objects and may be zeroed. Returns the other objects. */
+static struct slab_list mark_unused_pages(const struct slab *slab, struct slab_link *objects)
 {
     const size_t in_a_page = (page_size - sizeof(struct slab_page)) / slab->type.size;
     struct slab_list kept = {0};
@@ -298,7 +307,7 @@ static struct slab_list sift(const struct slab *slab, struct slab_link *objects)
     return kept;
 }
 
-/* Give each run of unused pages to the kernel. Where mlock forbids that, they are only made vacant. */
+/* Make the unused pages vacant, and give them back to the kernel. If they are mlocked, they stay resident. */
 static void drop_unused_pages(struct slab_chunk *chunk)
 {
     for (size_t first = 0, end; first < chunk->pages; first = end + 1) {
@@ -315,14 +324,18 @@ static void drop_unused_pages(struct slab_chunk *chunk)
 
 void slab_trim(struct slab *slab)
 {
-    /* Pairs with the store below. One thread at a time uses the pages' counts; a second has nothing to add. */
+    /* Pairs with the store below. Trims share the `free` and `unused` fields, so only one may run at a time. */
     if (atomic_exchange_explicit(&slab->trimming, true, memory_order_acquire))
         return;
 
-    /* Pairs with slab_free(). A thread in slab_alloc() may have seen the old head, so wait before it can come back. */
+    /*
+     * Take the whole free list; pairs with slab_free(). A thread in slab_alloc() may have read the old head and its
+     * link. Wait for that thread before any of these objects is put back, or its swap could succeed with a stale link
+     * (ABA).
+     */
     struct slab_link *const objects = atomic_exchange_explicit(&slab->free, NULL, memory_order_seq_cst);
     srcu_synchronize();
-    const struct slab_list kept = sift(slab, objects);
+    const struct slab_list kept = mark_unused_pages(slab, objects);
     slab_free(slab, &kept);
 
     /* Pairs with take_page(). */
@@ -334,7 +347,7 @@ void slab_trim(struct slab *slab)
 
 struct slab_cursor slab_walk(struct slab *slab)
 {
-    /* Pairs with take_page(). The cursor starts at the end of a page before the first. */
+    /* Pairs with take_page(). The cursor starts at the end of page -1, so that slab_next() turns to page 0. */
     return (struct slab_cursor){atomic_load_explicit(&slab->chunks, memory_order_acquire), SIZE_MAX, page_size,
                                 slab->type.size};
 }
@@ -353,7 +366,7 @@ static bool turn_page(struct slab_cursor *cursor)
                 return true;
             }
             if (!used)
-                cursor->page += 63 - bit;
+                cursor->page += 63 - bit; /* the rest of this word's pages are vacant too */
         }
     }
     return false;

@@ -1,10 +1,11 @@
 /*
- * Slabs: objects of one size, from mmap, with no lock.
+ * Slabs: a lock-free allocator for objects of one size, on mmap.
  *
- * - An object returns to the free list only after a grace period, and is taken from it only inside an SRCU section. So
- *   a thread that has seen an object at the head cannot see it there again, and the list has no ABA problem.
- * - Deferred objects are linked as a free list already, and the first knows the last. The collector thus frees any
- *   number in one step, and never pulls them into its own core's cache, from which a writer would have to fetch them.
+ * - The free list is a Treiber stack. A pop runs inside an SRCU section, and an object returns to the stack only after
+ *   a grace period. So an object cannot leave and come back during another thread's pop: there is no ABA problem.
+ * - Objects that wait for a grace period are on the limbo list, whose first object points to its last. The collector
+ *   thus splices the whole list onto the free list in one step. Walking the list would pull each object into the
+ *   collector's CPU cache, from which a writer would have to fetch it back.
  * - Memory stays mapped until the slab is destroyed. So objects are type-stable, as with SLAB_TYPESAFE_BY_RCU, except
  *   that slab_trim() may turn free ones to zeros. An object is all zeros, but for its link, until it is first used.
  */
@@ -18,12 +19,15 @@
 #include "base/compiler.h"
 #include "base/torture.h"
 
-/* The first member of every object. While the object is allocated, its owner may use it, with atomic accesses only. */
+/*
+ * The first member of every object. While the object is allocated its owner may use the link, but only with atomic
+ * accesses, as a pop that is about to lose its race may still read it.
+ */
 struct slab_link {
     _Atomic(void *) next;
 };
 
-/* Somewhere in every object, where readers do not look. The first object of a deferred list names the last here. */
+/* A member of every object, which readers must not use. In the first object of the limbo list it points to the last. */
 struct slab_tail {
     struct slab_link *last;
 };
@@ -31,9 +35,9 @@ struct slab_tail {
 struct slab_type {
     size_t size; /* an object is aligned to the greatest power of two that divides this, up to a cache line */
     size_t tail_offset;
-    size_t small_pages;                   /* it takes huge pages, which waste memory, only past this many bytes */
-    bool type_stable;                     /* free objects may still be read, so ASan must not be told of them */
-    bool (*may_zero)(const void *object); /* if set: whether slab_trim() may take this free object's page */
+    size_t huge_pages_from;               /* use huge pages, which waste memory, only once the slab is this large */
+    bool type_stable;                     /* free objects may still be read, so they are not poisoned for ASan */
+    bool (*may_zero)(const void *object); /* optional: false keeps slab_trim() from dropping this free object's page */
 };
 
 struct slab_chunk;
@@ -61,16 +65,19 @@ static inline void slab_list_add(struct slab_list *list, struct slab_link *objec
         list->last = object;
 }
 
-/* Inside an SRCU section. NULL if memory ran out. */
+/* Allocate an object, or return NULL if memory ran out. Call it inside an SRCU section. */
 void *slab_alloc(struct slab *slab);
 
-/* Free @list after a grace period. Inside an SRCU section. Returns its size in bytes, for deferred_account(). */
+/*
+ * Queue @list, to be freed after a grace period. Call it inside an SRCU section. Returns the bytes for
+ * deferred_account().
+ */
 size_t slab_defer(struct slab *slab, const struct slab_list *list);
 
-/* Give the pages that hold only free objects back to the kernel. Waits for the SRCU readers, so not inside one. */
+/* Give the pages that hold only free objects back to the kernel. Must not be called inside an SRCU section. */
 void slab_trim(struct slab *slab);
 
-/* Visits every object that is allocated, and some free ones. For type-stable slabs; it needs no read section. */
+/* An iterator over all allocated objects and some free ones. For type-stable slabs; it needs no read section. */
 struct slab_cursor {
     struct slab_chunk *chunk;
     size_t page, offset, step;
@@ -81,13 +88,15 @@ struct slab_cursor slab_walk(struct slab *slab);
 /* The next object, or NULL at the end. */
 void *slab_next(struct slab_cursor *cursor);
 
-/* The rest is for deferred.c. @slab must be zeroed. Returns 0 or -ENOMEM. */
+/* The rest is for deferred.c. */
+
+/* Set up the zeroed @slab. Returns 0 or -ENOMEM. */
 int slab_init(struct slab *slab, const struct slab_type *type);
 
 /* Unmap every object. */
 void slab_destroy(struct slab *slab);
 
-/* The collector's two steps, with a grace period between them. */
+/* The collector's two steps: empty the limbo list, and after a grace period put its objects on the free list. */
 struct slab_list slab_take_limbo(struct slab *slab);
 void slab_free(struct slab *slab, const struct slab_list *list);
 

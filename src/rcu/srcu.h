@@ -1,10 +1,10 @@
 /*
- * SRCU-style readers: read sections that keep no state for each thread.
+ * SRCU-style readers: read sections that keep no per-thread state, and count themselves in a shared counter instead.
  *
  * - A section takes no lock and allocates nothing, so it may run inside malloc, in a signal handler, or in the child of
- *   a fork. Its price is two atomic operations on a shared two-phase counter.
- * - A pointer that a reader loads with memory_order_seq_cst stays valid until its section ends, provided that whoever
- *   unpublishes it does so with a seq_cst operation and then calls srcu_synchronize().
+ *   a fork. It costs two atomic read-modify-writes.
+ * - A pointer that a reader loads with memory_order_seq_cst stays valid until its section ends, provided that the
+ *   writer unpublishes it with a seq_cst operation and calls srcu_synchronize() before freeing it.
  * - Sections may nest or overlap, and may end on another thread.
  * - There is one domain for the process. The child of a fork starts with no readers.
  */
@@ -25,7 +25,7 @@ static inline void srcu_read_unlock(struct srcu_reader reader)
     two_phase_leave(reader.counter, reader.ticket);
 }
 
-/* Wait for the sections that are open now. Later ones cannot prolong the wait for ever. Not inside a section. */
+/* Wait for all sections that are open now; later ones cannot starve the wait. Must not be called inside a section. */
 void srcu_synchronize(void);
 
 #endif

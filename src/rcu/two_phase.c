@@ -2,7 +2,7 @@
 
 bool two_phase_wait_for(struct two_phase *counter, int64_t limit)
 {
-    bool drained[2] = {false, false};
+    bool drained[2] = {false, false}; /* whether each count has been seen at zero */
 
     for (struct wait wait = wait_for(limit);;) {
         unsigned phase = atomic_load_explicit(&counter->phase, memory_order_relaxed);
@@ -15,6 +15,7 @@ bool two_phase_wait_for(struct two_phase *counter, int64_t limit)
         }
         if (drained[0] && drained[1])
             return true;
+        /* Send new threads to the empty count, unless another waiter has done so, and let the current one drain. */
         if (empty[!phase])
             atomic_compare_exchange_strong_explicit(&counter->phase, &phase, !phase, memory_order_relaxed,
                                                     memory_order_relaxed);

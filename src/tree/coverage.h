@@ -1,9 +1,12 @@
 /*
  * How many distinct bytes a measured tree covers.
  *
- * gain[i] is how many bytes slot i covers above the greatest bound of the slots before it in its node. As slots are
- * sorted by base, those are exactly the bytes that it adds, so a node covers the sum of its gains. An edit costs
- * O(log^2 n) at worst, however many intervals it overlaps. Sums are modulo 2^64: in a node, 0 means every address.
+ * The reach of a slot is the greatest bound of the slots before it in its node. The slot's gain, gain[i], is how many
+ * bytes it covers above its reach. Slots are sorted by base, so any bytes of the slot up to its reach are covered by an
+ * earlier slot too. A node therefore covers exactly the sum of its gains.
+ *
+ * An edit costs O(log^2 n) at worst, however many intervals it overlaps. Sums are modulo 2^64. No node is empty, so a
+ * sum of 0 means the whole address space.
  */
 #ifndef TREE_COVERAGE_H
 #define TREE_COVERAGE_H
@@ -12,7 +15,10 @@
 
 size_t coverage_of(const struct node *node);
 
-/* Mend the gains of @node after an interval that ends at @bound came or went, changing slots @first to @last. */
+/*
+ * Update the gains of @node. An interval that ends at @bound was inserted or deleted, which changed slots @first to
+ * @last.
+ */
 void coverage_update(struct node *node, unsigned first, unsigned last, uintptr_t bound);
 
 #endif

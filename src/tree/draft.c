@@ -13,8 +13,8 @@ int tree_init(struct tree *tree, struct deferred *deferred, bool measured)
     const struct slab_type nodes = {
         .size = sizeof(struct node) + (measured ? NODE_SLOTS * sizeof(size_t) : 0),
         .tail_offset = offsetof(struct node, tail),
-        /* A cache seldom searches its tree, so there memory counts for more than the reach of the TLB. */
-        .small_pages = measured ? 0 : 4 * HUGE_PAGE,
+        /* A cache's hits seldom reach its tree, so there saving memory matters more than saving TLB misses. */
+        .huge_pages_from = measured ? 0 : 4 * HUGE_PAGE,
     };
 
     tree->measured = measured;
@@ -41,9 +41,10 @@ void draft_restart(struct draft *draft)
     draft->version = tree_version(root);
     draft->size = tree_size(root);
     draft->used = draft->dropped = 0;
-    draft->path_holds = false;
+    draft->path_valid = false;
 }
 
+/* A node for this attempt, which an earlier attempt left over or else is new. NULL if memory ran out. */
 static inline struct node *own_node(struct draft *draft)
 {
     if (draft->used == draft->owned) {
@@ -102,9 +103,10 @@ bool draft_commit(struct draft *draft)
     if (!atomic_compare_exchange_strong_explicit(&draft->tree->root, &expected, draft->root, memory_order_seq_cst,
                                                  memory_order_relaxed)) {
         ck_backoff_eb(&draft->backoff);
-        draft->backoff = draft->backoff < BACKOFF_MAX ? draft->backoff : BACKOFF_MAX;
+        draft->backoff = MIN(draft->backoff, BACKOFF_MAX);
         return false;
     }
+    /* The dropped nodes have left the tree. The used ones have joined it, and are no longer the draft's. */
     for (unsigned i = 0; i < draft->dropped; i++)
         slab_list_add(&draft->nodes, &draft->drop[i]->link);
     draft->owned -= draft->used;
@@ -115,6 +117,7 @@ bool draft_commit(struct draft *draft)
 
 void draft_close(struct draft *draft)
 {
+    /* No reader has seen the leftover nodes, but the slab's free list needs a grace period too (ABA). */
     for (unsigned i = 0; i < draft->owned; i++)
         slab_list_add(&draft->nodes, &draft->own[i]->link);
     draft->deferred += slab_defer(&draft->tree->nodes, &draft->nodes);

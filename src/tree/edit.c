@@ -1,16 +1,16 @@
 /*
  * Inserting and deleting in a draft.
  *
- * A measured tree is one B+-tree. Any other buffers its writes, as a log-structured merge tree does: its root is a
- * staging leaf, which holds the youngest intervals and points to the B+-tree of the rest. An insert thus copies one
- * node instead of a path, and an interval that is deleted young never reaches the B+-tree.
+ * A measured tree is a plain B+-tree. An unmeasured tree buffers its inserts, as a log-structured merge tree does. Its
+ * root is a staging leaf, which holds the newest intervals and points to the B+-tree of the rest. An insert thus copies
+ * one node instead of a path, and an interval that is deleted soon never reaches the B+-tree.
  */
 #include <errno.h>
 
 #include "tree/btree.h"
 #include "tree/slots.h"
 
-/* The staging leaf, as a node that may be changed. NULL is -ENOMEM. */
+/* The draft's own copy of the staging leaf, or NULL if memory ran out. */
 static struct node *writable_stage(struct draft *draft)
 {
     return draft->root = draft->root ? draft_writable(draft, draft->root) : draft_new_node(draft, 0);
@@ -31,9 +31,12 @@ int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *s
     if (!stage)
         return -ENOMEM;
 
-    /* The first slot always goes, which frees one for the insert. The rest go while one more edit would still fit. */
+    /*
+     * The first interval always leaves, since the insert needs its slot. Each further one leaves only if three edits
+     * still fit: its own move, the insert, and one more of the caller's.
+     */
     for (; done < NODE_SLOTS && (done == 0 || draft_has_room_for(draft, 3)); done++) {
-        const struct interval interval = {stage->slot[done].base, stage->bound[done], stage->slot[done].value};
+        const struct interval interval = interval_at(stage, done);
 
         if (is_dead && is_dead(interval.value))
             swept[count++] = interval.value;
@@ -43,7 +46,7 @@ int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *s
     stage->count = NODE_SLOTS - done;
     move_slots(false, stage, 0, stage, done, stage->count);
     clear_slots(stage, stage->count, NODE_SLOTS);
-    stage->gap_end = 0;
+    stage->gap_end = 0; /* the moved intervals may lie in the gap */
     draft->size -= count;
     return (int)count;
 }

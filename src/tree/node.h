@@ -1,12 +1,20 @@
 /*
  * The nodes of an augmented interval tree: an immutable B+-tree, sorted by base and augmented with the greatest bound.
  *
- * - A published node never changes, apart from the slab's two links, which readers do not look at.
- * - Leaves hold the intervals, by base up, then bound down, then value up. All leaves are at height 0.
- * - A slot of an inner node holds the least base and the greatest bound beneath it.
- * - The slots that are not in use have the greatest base there is.
- * - Every node but the root has at least NODE_MIN slots.
- * - A snapshot's root may be a staging leaf (see edit.c), which may be empty. Only that has `older` set.
+ * An interval is [base, bound], where bound is its last byte. A root and all the nodes under it are a snapshot.
+ *
+ * - A published node never changes, apart from `link` and `tail`, which are the slab's and which readers do not look
+ *   at.
+ * - Leaves hold the intervals, by ascending base, then descending bound, then ascending value. All are at height 0.
+ * - A slot of an inner node holds a child, and the least base and the greatest bound beneath that child.
+ * - The slots from `count` on have the base UINTPTR_MAX, so that a search by base need not look at `count`.
+ * - Every node of the B+-tree but its root has at least NODE_MIN slots.
+ *
+ * There are two kinds of tree:
+ *
+ * - A measured tree also counts the bytes that it covers (coverage.h). <pincache/tree.h> uses this kind.
+ * - An unmeasured tree buffers its inserts (edit.c). The root of its snapshot is a staging leaf, which holds the newest
+ *   intervals, may be empty, and points to the B+-tree of the older ones. A cache uses this kind.
  */
 #ifndef TREE_NODE_H
 #define TREE_NODE_H
@@ -32,9 +40,9 @@ struct node {
     uint64_t version;            /* of the draft that made it */
     size_t size;                 /* in a root: how many intervals the tree has */
     struct node *older;          /* in a staging leaf: the root of the B+-tree of the other intervals, if any */
-    uintptr_t gap_base, gap_end; /* likewise: no older interval has a byte in [gap_base, gap_end), if that is any */
+    uintptr_t gap_base, gap_end; /* in a staging leaf: no interval under `older` overlaps [gap_base, gap_end) */
     unsigned count, height;
-    _Alignas(CACHE_LINE) uintptr_t bound[NODE_SLOTS];
+    _Alignas(CACHE_LINE) uintptr_t bound[NODE_SLOTS]; /* of each slot; kept together for the vector code in reach.h */
     struct slot {
         uintptr_t base;
         union {

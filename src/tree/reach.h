@@ -1,7 +1,7 @@
 /*
- * Which of a node's NODE_SLOTS bounds reach an address: bit i of the result is bound[i] >= address.
+ * Compare all NODE_SLOTS bounds of a node with an address: bit i of the result is bound[i] >= address.
  *
- * @bound is aligned to a cache line. All versions give the same result.
+ * @bound is aligned to a cache line. The scalar, AVX2 and NEON versions give the same result.
  */
 #ifndef TREE_REACH_H
 #define TREE_REACH_H

@@ -1,4 +1,4 @@
-/* Searching and changing the slots of one node. @measured says whether it has gains (see coverage.h) to move along. */
+/* Searching and changing the slots of one node. With @measured, each slot's gain (coverage.h) moves with it. */
 #ifndef TREE_SLOTS_H
 #define TREE_SLOTS_H
 
@@ -6,7 +6,7 @@
 
 #include "tree/node.h"
 
-/* Compare the first interval under slot @i with @key, given that their bases are equal. */
+/* Compare the first interval under slot @i with @key, which has the same base. Negative if @key comes later. */
 static inline int compare_tied(const struct node *node, size_t i, const struct interval *key)
 {
     for (; node->height; i = 0)
@@ -18,7 +18,7 @@ static inline int compare_tied(const struct node *node, size_t i, const struct i
     return (have > want) - (have < want);
 }
 
-/* How many slots have a lower base. Two rounds of counting, with no branch to mispredict. */
+/* How many slots have a base below @base. It counts groups of four and then slots, with no branch to mispredict. */
 static inline size_t slots_below(const struct node *node, uintptr_t base)
 {
     size_t quarter = 0, count = 0;
@@ -33,7 +33,7 @@ static inline size_t slots_below(const struct node *node, uintptr_t base)
     return 4 * quarter + count;
 }
 
-/* Set *@at to the first slot that does not start before @key, and return whether that slot starts with @key. */
+/* Set *@at to the first slot whose first interval is not before @key, and return whether that interval is @key. */
 static ALWAYS_INLINE bool find_slot(const struct node *node, const struct interval *key, unsigned *at)
 {
     size_t i = slots_below(node, key->base);
@@ -45,6 +45,12 @@ static ALWAYS_INLINE bool find_slot(const struct node *node, const struct interv
     return order == 0;
 }
 
+static ALWAYS_INLINE struct interval interval_at(const struct node *leaf, unsigned i)
+{
+    return (struct interval){leaf->slot[i].base, leaf->bound[i], leaf->slot[i].value};
+}
+
+/* For an inner node, content.value is the child. */
 static inline void set_slot(struct node *node, unsigned i, struct interval content)
 {
     node->bound[i] = content.bound;

@@ -15,13 +15,16 @@
 
 struct pincache_tree {
     struct tree tree;
-    struct slab calls; /* of retire */
+    struct slab calls; /* a struct deferred_call for each pending call of `retire` */
     struct deferred deferred;
     void (*retire)(void *value, void *context);
     void *context;
 };
 
-/* These three tell a program's TSan that an update comes before every call that sees its result. */
+/*
+ * The next three functions wrap tree_root(), draft_restart() and draft_commit(). They tell a program's TSan that an
+ * update happens before every call that sees its result.
+ */
 static const struct node *snapshot(struct pincache_tree *tree)
 {
     const struct node *const root = tree_root(&tree->tree);
@@ -88,12 +91,12 @@ int pincache_tree_create(void (*retire)(void *value, void *context), void *conte
     return 0;
 }
 
-/* Empty the tree and retire all that it held. Returns whether the callbacks left more to do. */
+/* Empty the tree and retire all that it held. Returns whether the callbacks inserted or deleted anything meanwhile. */
 static bool retire_everything(struct pincache_tree *tree)
 {
     struct walk walk;
 
-    /* Pairs with tree_root(). These nodes are never deferred, so they need no read section. */
+    /* Pairs with tree_root(). The detached nodes are freed only with their slab, so the walk needs no read section. */
     walk_overlapping(&walk, atomic_exchange_explicit(&tree->tree.root, NULL, memory_order_seq_cst), 0, UINTPTR_MAX);
     deferred_wait(&tree->deferred);
     while (tree->retire && walk_next(&walk))
@@ -122,7 +125,7 @@ static int check_limit(const struct node *root, struct interval added, size_t li
 {
     if (!limit)
         return 0;
-    /* Both sides are one short, so that 2^64 bytes compare rightly. */
+    /* Compare each size less one: the whole address space is 2^64 bytes, which does not fit in a size_t. */
     if (added.bound - added.base > limit - 1)
         return -ENOMEM;
     return coverage_of(root) - 1 > limit - 1 ? -EAGAIN : 0;
@@ -164,6 +167,7 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
             error = call ? 0 : -ENOMEM;
         }
     } while (!error && !commit(&draft));
+    /* An earlier attempt may have allocated the call, before another thread deleted the interval. */
     if (call && error) {
         draft_defer(&draft, &tree->calls, &call->link);
     } else if (call) {
@@ -177,7 +181,7 @@ int pincache_tree_delete(struct pincache_tree *tree, uintptr_t base, uintptr_t b
     return error;
 }
 
-/* On success the caller is in a read section. */
+/* Check the arguments, enter a read section and begin @walk. Returns false, in no section, if an argument is bad. */
 static bool begin_search(struct walk *walk, struct pincache_tree *tree, uintptr_t addr, size_t size, bool partial_ok)
 {
     if (!tree || !size || size - 1 > UINTPTR_MAX - addr)
@@ -231,6 +235,7 @@ int pincache_tree_iterate(struct pincache_tree *tree, uintptr_t addr, size_t siz
     return result;
 }
 
+/* The bytes that a non-empty snapshot covers, saturating at SIZE_MAX. */
 static size_t covered_by(const struct node *root)
 {
     const size_t bytes = coverage_of(root);
@@ -238,7 +243,7 @@ static size_t covered_by(const struct node *root)
     return bytes ? bytes : SIZE_MAX;
 }
 
-/* A figure of the current snapshot, or 0 if there is none. */
+/* Apply @figure to the current snapshot. Returns 0 for a NULL or empty tree. */
 static size_t figure_of(struct pincache_tree *tree, size_t (*figure)(const struct node *root))
 {
     if (!tree)

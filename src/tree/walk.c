@@ -5,30 +5,26 @@
 
 typedef unsigned reach_function(const uintptr_t *bound, uintptr_t address);
 
-/* The slots of @node whose bounds reach @min_bound, as bits. */
+/* A bit for each slot of @node whose bound is at least @min_bound. */
 static ALWAYS_INLINE unsigned reaching(const struct node *node, uintptr_t min_bound, reach_function *reach)
 {
     return reach(node->bound, min_bound) & ((1U << node->count) - 1);
 }
 
+/* As reaching(), for a node that the walk descends into. */
 static ALWAYS_INLINE unsigned enter(const struct node *node, uintptr_t min_bound, reach_function *reach)
 {
-    /* Which slot is wanted is not known until the bounds arrive. Fetching all of them now saves a second wait. */
+    /* We know which slot we want only once the bounds have been read. Prefetch all, so the two cache misses overlap. */
 #pragma GCC unroll 4
     for (size_t offset = 0; offset < sizeof(node->slot); offset += CACHE_LINE)
         __builtin_prefetch((const char *)node->slot + offset);
     return reaching(node, min_bound, reach);
 }
 
-/* The first of these slots of the staging leaf may be past the end of the search, and then all are. */
+/* Return @staged, a set of slots of the staging leaf, or 0 if the first of them, and so all, start past max_base. */
 static ALWAYS_INLINE unsigned within_search(const struct walk *walk, unsigned staged)
 {
     return staged && walk->stage->slot[__builtin_ctz(staged)].base <= walk->max_base ? staged : 0;
-}
-
-static ALWAYS_INLINE struct interval interval_at(const struct node *leaf, unsigned i)
-{
-    return (struct interval){leaf->slot[i].base, leaf->bound[i], leaf->slot[i].value};
 }
 
 /* Take the next result from the staging leaf, if it has one. */
@@ -41,14 +37,14 @@ static ALWAYS_INLINE bool take_staged(struct walk *walk)
     return true;
 }
 
-/* The B+-tree has no more results. */
+/* End the walk of the B+-tree, and take the next result from the staging leaf, if it has one. */
 static ALWAYS_INLINE bool only_staged_left(struct walk *walk)
 {
     walk->depth = 0;
     return take_staged(walk);
 }
 
-/* Whether the staging leaf has a result that comes before @other. */
+/* Whether the staging leaf's next result comes before @other. The leaf must have one. */
 static ALWAYS_INLINE bool staged_is_first(const struct walk *walk, struct interval other)
 {
     const unsigned i = (unsigned)__builtin_ctz(walk->staged);
@@ -57,6 +53,7 @@ static ALWAYS_INLINE bool staged_is_first(const struct walk *walk, struct interv
     return base != other.base ? base < other.base : compare_tied(walk->stage, i, &other) < 0;
 }
 
+/* The body of walk_next(): a depth-first search that resumes from walk->path. It is inlined once for each @reach. */
 static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
 {
     const uintptr_t min_bound = walk->min_bound;
@@ -68,6 +65,7 @@ static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
         if (node->older) {
             walk->stage = node;
             walk->staged = within_search(walk, reaching(node, min_bound, reach));
+            /* No interval of the B+-tree can match: see draft_note_alone(). */
             if (min_bound >= node->gap_base && walk->max_base < node->gap_end)
                 return only_staged_left(walk);
             node = node->older;
@@ -93,7 +91,7 @@ static ALWAYS_INLINE bool step(struct walk *walk, reach_function *reach)
             walk->at = interval_at(node, i);
             walk->depth = depth + 1;
             if (unlikely(walk->staged) && staged_is_first(walk, walk->at)) {
-                walk->path[depth].unvisited = unvisited;
+                walk->path[depth].unvisited = unvisited; /* come back to slot i at the next step */
                 take_staged(walk);
             }
             return true;
@@ -116,7 +114,7 @@ REACH_VECTOR_TARGET static bool step_vector(struct walk *walk)
 
 bool (*walk_next)(struct walk *walk) = step_scalar;
 
-/* Not an ifunc: those run before the sanitizers are ready. */
+/* This is not an ifunc, because their resolvers run before the sanitizers are ready. */
 __attribute__((constructor(101))) static void pick_step(void)
 {
     if (reach_vector_works())

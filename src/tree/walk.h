@@ -1,9 +1,10 @@
 /*
- * Searching one snapshot, in order. Allocates nothing and writes only the cursor. The caller is in a read section.
+ * An iterator over the intervals of one snapshot that match a search, in the tree's order. It allocates nothing and
+ * writes only the struct walk. The caller stays in a read section throughout.
  *
- * Both kinds of search want the intervals with bound >= min_bound and base <= max_base. The first test is read off
- * each node's bounds, and the first interval to fail the second ends the walk, so a result costs one descent. The
- * results from a staging leaf are merged in.
+ * Both kinds of search want the intervals with bound >= min_bound and base <= max_base. The walk enters only the slots
+ * whose bound passes the first test. Intervals are sorted by base, so it ends at the first slot that fails the second.
+ * Each result thus costs at most one descent. Results from a staging leaf are merged into the order.
  */
 #ifndef TREE_WALK_H
 #define TREE_WALK_H
@@ -13,17 +14,17 @@
 struct walk {
     struct interval at; /* the current result */
     uintptr_t min_bound, max_base;
-    const struct node *root;  /* until the first step */
+    const struct node *root;  /* NULL after the first step */
     const struct node *stage; /* the staging leaf, if there is one */
-    unsigned staged;          /* its slots that are results, and still to come */
+    unsigned staged;          /* a bit for each of its slots that passes the first test and is still to come */
     unsigned depth;
     struct {
         const struct node *node;
-        unsigned unvisited;
-    } path[TREE_LEVELS];
+        unsigned unvisited; /* the same bits, for this node */
+    } path[TREE_LEVELS];    /* from the root down; `depth` entries are in use */
 };
 
-/* The intervals that cover all of [first, last]. @root may be NULL. */
+/* Begin a walk over the intervals that cover all of [first, last]. @root may be NULL. */
 static inline void walk_covering(struct walk *walk, const struct node *root, uintptr_t first, uintptr_t last)
 {
     walk->min_bound = last;
@@ -32,7 +33,7 @@ static inline void walk_covering(struct walk *walk, const struct node *root, uin
     walk->staged = walk->depth = 0;
 }
 
-/* The intervals that share a byte with [first, last]. */
+/* Begin a walk over the intervals that share a byte with [first, last]. */
 static inline void walk_overlapping(struct walk *walk, const struct node *root, uintptr_t first, uintptr_t last)
 {
     walk_covering(walk, root, last, first);

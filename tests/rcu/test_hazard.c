@@ -1,4 +1,4 @@
-/* Hazard pointers on their own, over objects that are no records. */
+/* Hazard pointers on their own, with no cache. */
 #include "rcu/hazard.h"
 
 #include "support/harness.h"

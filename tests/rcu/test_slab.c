@@ -51,7 +51,10 @@ static void release(struct object *object)
     struct slab_list list = {0};
 
     slab_list_add(&list, &object->link);
-    deferred_free(&deferred, &slab, &list);
+    const struct srcu_reader reader = srcu_read_lock();
+    const size_t bytes = slab_defer(&slab, &list);
+    srcu_read_unlock(reader);
+    deferred_account(&deferred, bytes);
 }
 
 static void allocate_many(void)
@@ -63,7 +66,7 @@ static void allocate_many(void)
     }
 }
 
-/* How many objects the cursor finds marked. Stores how many it visits in all. */
+/* Returns how many marked objects the cursor finds, and sets *@visited to how many it visits in all. */
 static size_t count_marked(size_t *visited)
 {
     struct slab_cursor cursor = slab_walk(&slab);
@@ -119,7 +122,7 @@ TEST(test_trim_drops_the_free_pages_and_no_others)
 
     begin();
     allocate_many();
-    /* Some stay allocated, and some are free but refuse to be zeroed. */
+    /* Keep a few objects allocated. Free the rest, but have may_zero() refuse a few of those. */
     for (size_t i = 0; i < MANY; i++) {
         objects[i]->pinned = i % EVERY == EVERY / 2;
         if (i % EVERY)

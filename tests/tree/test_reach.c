@@ -2,7 +2,7 @@
 #include "support/harness.h"
 #include "tree/reach.h"
 
-/* Near the places where a signed or a 32-bit comparison would go wrong. */
+/* A random address, usually near a value at which a signed or a 32-bit comparison would go wrong. */
 static uintptr_t awkward(struct random *random)
 {
     static const uintptr_t edges[] = {0, (uintptr_t)1 << 31, (uintptr_t)1 << 32, (uintptr_t)1 << 63, UINTPTR_MAX};

@@ -1,4 +1,4 @@
-/* What trees and caches keep: memory under many writers and after deletes, and the collector's thread. */
+/* The memory use of trees and caches, under many writers and after deletes; and the life of the collector's thread. */
 #include <pincache/pincache.h>
 #include <pincache/tree.h>
 
@@ -12,7 +12,7 @@ static size_t resident(void)
     return status_of("RssAnon") << 10;
 }
 
-/* A sanitizer's own memory would drown ours, so there the tests only run. */
+/* A sanitizer's own memory would drown ours, so under one the growth is printed but not checked. */
 static void check_growth(size_t before, size_t now, size_t most)
 {
     printf("grew by %.1f MiB\n", ((double)now - (double)before) / MIB);
@@ -31,7 +31,7 @@ static struct pincache_tree *filled_tree(size_t count)
 
 static counter updates;
 
-/* Slabs never shrink unasked, so what is resident when the writers have been at it for a while is the peak. */
+/* Slabs shrink only in a clean or a flush, so the resident size at the end of the run is its peak. */
 static void check_many_writers(void (*write_on)(struct crew *crew, size_t index), void *shared)
 {
     const size_t before = resident();

@@ -140,7 +140,7 @@ TEST(test_clean_waits_for_a_retire_that_the_collector_began)
     end(&scene);
 }
 
-/* Each value begets another, up to base 100: the even ones deleted at once, the odd ones left for destroy. */
+/* Retiring a value inserts the next, up to base 100. Even ones are deleted at once, and odd ones left for destroy. */
 static void retire_and_edit(void *value, void *context)
 {
     struct scene *const scene = context;
