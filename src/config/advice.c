@@ -8,9 +8,9 @@
 #include "base/log.h"
 
 enum {
-    NOTABLE_SHARE = 100,   /* what happens in fewer than one acquire in so many is not worth advice */
-    LISTED_HOTSPOTS = 5,   /* the most that advice names */
-    MANY_PROBES = 1000000, /* at half a microsecond each */
+    NOTABLE_SHARE = 100,   /* an event gets advice if it happens in more than 1 of 100 acquires */
+    LISTED_HOTSPOTS = 5,   /* advice names at most this many mappings */
+    MANY_PROBES = 1000000, /* about half a second of system calls */
 };
 
 void totals_add(struct totals *totals, const struct snapshot *snapshot)
@@ -76,7 +76,7 @@ struct advice advice_for_reason(int reason)
     }
 }
 
-/* Fractions are printed as two integers, as %f would follow the program's locale. */
+/* Callers print a fraction as two integers, as %f would follow the program's locale. */
 __attribute__((format(printf, 1, 2))) static struct advice_text phrase(const char *format, ...)
 {
     struct advice_text result;
@@ -113,15 +113,11 @@ static bool is_notable(const struct pincache_stats *stats, uint64_t count)
     return count > stats_acquires(stats) / NOTABLE_SHARE;
 }
 
-#define KEEP_BUFFERS                                                                             \
-    "Reuse buffers, or take them from <pincache/pool.h>. With glibc, the environment variables " \
-    "MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000 make free keep its memory."
 #define RAISE_LIMITS                                                                                 \
     "Raise the limit that is reached: ulimit -l, or the environment variable PINCACHE_MAX_BYTES or " \
     "PINCACHE_MAX_REGIONS."
-#define WAIT_LONGER "Raise the environment variable PINCACHE_MAX_IDLE, or set it to unlimited."
 
-/* A flush counts as evictions too, so they are blamed on a limit only if one can have been reached. */
+/* The evictions that a limit caused. A flush evicts too, so this is 0 unless some limit may have been reached. */
 static uint64_t forced_evictions(const struct totals *totals)
 {
     const struct pincache_stats *const worst = &totals->most_evicting;
@@ -131,7 +127,10 @@ static uint64_t forced_evictions(const struct totals *totals)
     return limited ? totals->stats.evictions : 0;
 }
 
-/* A cached miss is a first use, or follows the end of a region. The commonest end, if it explains many, is blamed. */
+/*
+ * A miss on cacheable memory is a first use, or else the earlier region was evicted, invalidated or expired. Blame the
+ * commonest of those three, unless it explains no more than a quarter of the misses.
+ */
 static struct advice advice_for_misses(const struct totals *totals)
 {
     const struct pincache_stats *const stats = &totals->stats;
@@ -145,15 +144,19 @@ static struct advice advice_for_misses(const struct totals *totals)
     if (commonest == evictions)
         return (struct advice){"regions are evicted before their next use", RAISE_LIMITS};
     if (commonest == stats->invalidations)
-        return (struct advice){"the program gives buffers back between uses", KEEP_BUFFERS};
-    return (struct advice){"idle regions expire before their next use", WAIT_LONGER};
+        return (struct advice){
+            "the program gives buffers back between uses",
+            "Reuse buffers, or take them from <pincache/pool.h>. With glibc, the environment variables "
+            "MALLOC_MMAP_MAX_=0 and MALLOC_TRIM_THRESHOLD_=4000000000 make free keep its memory."};
+    return (struct advice){"idle regions expire before their next use",
+                           "Raise the environment variable PINCACHE_MAX_IDLE, or set it to unlimited."};
 }
 
 struct adviser {
     const struct totals *totals;
     void (*say)(const char *trouble, const char *remedy);
     unsigned said;
-    uint64_t explained[PINCACHE_UNCACHED_REASONS]; /* the uncached uses of the mappings that were named */
+    uint64_t explained[PINCACHE_UNCACHED_REASONS]; /* the uncached uses that advise_on_mappings() has covered */
 };
 
 static void tell(struct adviser *adviser, const char *what, struct advice advice)
@@ -174,9 +177,9 @@ static void advise_on_mappings(struct adviser *adviser)
         const struct hotspot *const hotspot = &table->entries[i];
         const bool cached = hotspot->reason == REASON_MISS;
         /* A few large buffers can cost more than many small ones. */
-        const bool dear = hotspot->pin_nanoseconds >= SECOND / 10;
+        const bool costly = hotspot->pin_nanoseconds >= SECOND / 10;
 
-        if (hotspot->count < 2 || !(dear || is_notable(stats, hotspot->count)))
+        if (hotspot->count < 2 || !(costly || is_notable(stats, hotspot->count)))
             continue;
         tell(adviser,
              phrase("%s %s %" PRIu64 " times, which took %s (the last was %s at 0x%" PRIx64 ")", hotspot->name,

@@ -4,12 +4,12 @@
 
 #include "config/snapshot.h"
 
-/* The sum of some caches: those of a rank, or of a job. All zeros is empty. */
+/* The sums over the caches of a process or of a job. Start with a zeroed one. */
 struct totals {
     struct pincache_stats stats; /* only the additive members, and uncached_by */
     struct hotspots hotspots;
     struct pincache_stats most_evicting; /* of the cache that evicted most */
-    uint64_t probing_hits;               /* those that made a system call */
+    uint64_t probing_hits;               /* hits under the kernel monitor with no hooks: each may make a system call */
 };
 
 void totals_add(struct totals *totals, const struct snapshot *snapshot);
@@ -19,7 +19,7 @@ static inline uint64_t stats_acquires(const struct pincache_stats *stats)
     return stats->hits + stats->misses + stats->uncached;
 }
 
-/* A clause that follows "because", and whole sentences. */
+/* `cause` is a clause that can follow "because". `remedy` is whole sentences. */
 struct advice {
     const char *cause, *remedy;
 };
@@ -34,12 +34,12 @@ struct advice_text {
 /* Such as "97.5% of 4000 acquires hit, and registration took 1.2 s". */
 struct advice_text advice_summary(const struct pincache_stats *stats);
 
-/* Such as "1.2 s" or "340 us". */
+/* Such as "1.2 s" or "340.0 us". */
 struct advice_text advice_duration(uint64_t nanoseconds);
 
 /*
- * Call @say for each trouble that is worth a user's time, the dearest mappings first. Returns how many there were.
- * The remedy is a constant string.
+ * Call @say for each trouble that is worth a user's time, the costliest mappings first. Returns the number of calls.
+ * @remedy is a constant string, so @say may keep it. Sorts the hotspots of @totals.
  */
 unsigned advice_give(struct totals *totals, void (*say)(const char *trouble, const char *remedy));
 

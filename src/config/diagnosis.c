@@ -1,34 +1,49 @@
 /*
- * A cache that has anything to say at its end is on the process's list. Whoever takes it off, the closing thread or the
- * exiting one, says it, and holds the list's lock meanwhile, so that the cache cannot be freed under the other.
+ * Misses are counted under the name of their mapping, which must be looked up during the miss, as the mapping may be
+ * gone a moment later. Before Linux 6.11 a look-up reads /proc/self/maps, which can take milliseconds, so a token
+ * bucket limits the time that look-ups take.
+ *
+ * A cache that has something to print or write at its end is on a process-wide list. Either the thread that closes the
+ * cache or the thread that calls exit() takes it off the list and prints. That thread holds the list's lock until it is
+ * done, so a close cannot free the cache while exit() reads it.
  */
 #include "config/diagnosis.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/utsname.h>
 
 #include "base/fork.h"
 #include "base/os.h"
 #include "base/wait.h"
 #include "config/advice.h"
-#include "config/misses.h"
 #include "config/stats_file.h"
+#include "monitor/maps.h"
 
-/* How often one mapping goes uncached for one reason before the warning. */
-enum { AGAIN_AND_AGAIN = 32 };
+enum {
+    WARN_AFTER = 32,   /* uncached uses of one mapping for one reason */
+    LOOKUP_SHARE = 50, /* look-ups may take a fiftieth of one thread's time */
+};
+
+/* The size of the token bucket. A look-up takes out LOOKUP_SHARE times its cost, and passing time refills it. */
+#define BUCKET (4 * SECOND)
+
+/* A miss waits no longer for the table's lock, so a stopped thread cannot hold it up. It then goes uncounted. */
+#define TABLE_LOCK_TIMEOUT (100 * MILLISECOND)
 
 struct diagnosis {
     struct diagnosis_subject subject;
     bool print_stats, give_advice, counts_misses;
     _Atomic unsigned unwarned; /* a bit for each reason that may still get its warning */
-    struct misses misses;
-    struct stats_file *file;
 
-    struct utsname system;
-    uint64_t number, opened_us;
-    int rank;
+    pthread_mutex_t table_lock; /* protects the next two, and is never held across a system call */
+    struct hotspots table;
+    int64_t bucket_full_at;
+
+    struct stats_file *file;
+    struct snapshot snapshot; /* only the file's thread uses it, until that is joined */
     int64_t opened;
     struct diagnosis *next;
 };
@@ -37,42 +52,61 @@ struct process {
     pthread_mutex_t lock;
     struct diagnosis *unfinished;
     _Atomic uint64_t caches_opened;
-    struct totals totals;     /* of the finished caches that have had no advice yet */
-    struct snapshot snapshot; /* too large for the stack of some threads */
+    struct totals totals; /* of the finished caches that have had no advice yet */
 };
 
 FORK_WIPED(struct process, process);
 
-static void take_snapshot(struct diagnosis *diagnosis, struct snapshot *snapshot)
+static int64_t read_clock(clockid_t clock)
 {
-    const struct diagnosis_subject *const subject = &diagnosis->subject;
+    struct timespec time;
 
-    snprintf(snapshot->host, sizeof(snapshot->host), "%s", diagnosis->system.nodename);
-    snprintf(snapshot->name, sizeof(snapshot->name), "%s", subject->name ? subject->name : "");
-    snprintf(snapshot->backend, sizeof(snapshot->backend), "%s", subject->backend ? subject->backend : "");
-    snapshot->pid = (uint64_t)getpid();
-    snapshot->cache = diagnosis->number;
-    snapshot->opened_us = diagnosis->opened_us;
-    snapshot->rank = diagnosis->rank;
-    snapshot->elapsed_ms = (uint64_t)((clock_now() - diagnosis->opened) / MILLISECOND);
-    /* The table first, so that it never counts more than the statistics do. */
-    misses_copy(&diagnosis->misses, &snapshot->hotspots);
-    snapshot->stats = subject->get_stats(subject->cache);
+    clock_gettime(clock, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
 }
 
+static bool lock_within(pthread_mutex_t *lock, int64_t timeout)
+{
+    for (struct wait wait = wait_for(timeout); pthread_mutex_trylock(lock) != 0;)
+        if (!wait_pause(&wait))
+            return false;
+    return true;
+}
+
+/* Fill in the members of the snapshot that never change. */
 static void identify(struct diagnosis *diagnosis)
 {
-    struct timespec now;
+    struct snapshot *const snapshot = &diagnosis->snapshot;
+    struct utsname system = {0};
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    uname(&diagnosis->system);
-    diagnosis->number = atomic_fetch_add_explicit(&process->caches_opened, 1, memory_order_relaxed) + 1;
-    diagnosis->opened_us = (uint64_t)(now.tv_sec * (SECOND / MICROSECOND) + now.tv_nsec / MICROSECOND);
+    uname(&system);
+    snprintf(snapshot->host, sizeof(snapshot->host), "%s", system.nodename);
+    snprintf(snapshot->name, sizeof(snapshot->name), "%s", diagnosis->subject.name);
+    snprintf(snapshot->backend, sizeof(snapshot->backend), "%s", diagnosis->subject.backend);
+    snapshot->pid = (uint64_t)getpid();
+    snapshot->rank = log_rank();
+    snapshot->cache = atomic_fetch_add_explicit(&process->caches_opened, 1, memory_order_relaxed) + 1;
+    snapshot->opened_us = (uint64_t)(read_clock(CLOCK_REALTIME) / MICROSECOND);
     diagnosis->opened = clock_now();
-    diagnosis->rank = log_rank();
 }
 
-static bool has_last_words(const struct diagnosis *diagnosis)
+static struct snapshot *take_snapshot(struct diagnosis *diagnosis)
+{
+    struct snapshot *const snapshot = &diagnosis->snapshot;
+
+    snapshot->elapsed_ms = (uint64_t)((clock_now() - diagnosis->opened) / MILLISECOND);
+    /* The table is copied before the statistics, so that it never shows more misses than they do. */
+    snapshot->hotspots.used = 0;
+    if (lock_within(&diagnosis->table_lock, TABLE_LOCK_TIMEOUT)) {
+        snapshot->hotspots = diagnosis->table;
+        pthread_mutex_unlock(&diagnosis->table_lock);
+    }
+    hotspots_sort(&snapshot->hotspots);
+    snapshot->stats = diagnosis->subject.get_stats(diagnosis->subject.cache);
+    return snapshot;
+}
+
+static bool has_final_output(const struct diagnosis *diagnosis)
 {
     return diagnosis->print_stats || diagnosis->counts_misses;
 }
@@ -81,12 +115,12 @@ int diagnosis_open(const struct diagnosis_subject *subject, const struct environ
                    struct diagnosis **diagnosis)
 {
     /*
-     * These reasons get no warning. ASKED is the program's choice, and so is OFF, unless AUTO fell back and warned
-     * itself. BUSY is no property of the memory: a healthy job meets it now and then.
+     * Three reasons get no warning. ASKED is the program's choice. So is OFF, unless no monitor could start, which has
+     * a warning of its own. BUSY says nothing about the memory, and a healthy job meets it now and then.
      */
     const unsigned quiet = 1U << PINCACHE_UNCACHED_ASKED | 1U << PINCACHE_UNCACHED_OFF | 1U << PINCACHE_UNCACHED_BUSY;
     const bool warn = environment->log >= LOG_LEVEL_WARN;
-    /* Not from malloc: only the cache points to it, from memory that LeakSanitizer does not scan. */
+    /* LeakSanitizer would call a block from malloc a leak, as it does not scan the memory that points to this one. */
     struct diagnosis *const fresh = os_map(sizeof(*fresh));
 
     if (!fresh)
@@ -97,7 +131,7 @@ int diagnosis_open(const struct diagnosis_subject *subject, const struct environ
     fresh->counts_misses = diagnosis_wants_misses(environment);
     atomic_init(&fresh->unwarned, warn ? ~quiet : 0);
     *diagnosis = fresh;
-    if (!has_last_words(fresh))
+    if (!has_final_output(fresh))
         return 0;
 
     identify(fresh);
@@ -115,7 +149,7 @@ static void print_advice(const char *trouble, const char *remedy)
     log_line("advice: %s. %s", trouble, remedy);
 }
 
-/* Stacks open and close caches just to probe a device. Those that were never used get no advice. */
+/* Prints nothing if the caches were never used, as libraries open and close caches just to try a device. */
 static void advise(struct totals *totals)
 {
     if (stats_acquires(&totals->stats) || totals->stats.refusals) {
@@ -126,7 +160,7 @@ static void advise(struct totals *totals)
     *totals = (struct totals){0};
 }
 
-/* Take a cache off the list, and say its last words. The last cache to go brings the advice on all. */
+/* Take a cache off the list and write its final statistics. If that empties the list, print the advice on them all. */
 static void finish(struct diagnosis **link)
 {
     struct diagnosis *const diagnosis = *link;
@@ -135,17 +169,15 @@ static void finish(struct diagnosis **link)
     stats_file_stop(diagnosis->file);
     if (diagnosis->print_stats)
         diagnosis->subject.print_stats(diagnosis->subject.cache);
-    if (diagnosis->give_advice) {
-        take_snapshot(diagnosis, &process->snapshot);
-        totals_add(&process->totals, &process->snapshot);
-    }
+    if (diagnosis->give_advice)
+        totals_add(&process->totals, take_snapshot(diagnosis));
     if (!process->unfinished)
         advise(&process->totals);
 }
 
 void diagnosis_close(struct diagnosis *diagnosis)
 {
-    if (has_last_words(diagnosis)) {
+    if (has_final_output(diagnosis)) {
         struct diagnosis **link = &process->unfinished;
         int cancel_state;
 
@@ -164,12 +196,67 @@ void diagnosis_close(struct diagnosis *diagnosis)
 /* Runs after the program's own destructors. The wait is bounded, as a signal handler may call exit() inside a close. */
 __attribute__((destructor(101))) static void finish_at_exit(void)
 {
-    for (struct wait wait = wait_for(SECOND); pthread_mutex_trylock(&process->lock) != 0;)
-        if (!wait_pause(&wait))
-            return;
+    if (!lock_within(&process->lock, SECOND))
+        return;
     while (process->unfinished)
         finish(&process->unfinished);
     pthread_mutex_unlock(&process->lock);
+}
+
+/* Fill in the name and range of the mapping that holds @use. Returns the processor time that this took. */
+static int64_t name_by_lookup(struct hotspot *use)
+{
+    const int64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    struct mapping mapping;
+    const bool found = maps_find(use->addr, &mapping) == 0;
+    const size_t length = found ? strlen(mapping.name) : 0, most = sizeof(use->name) - sizeof("...");
+
+    /* The name must fit in one line of a message. A long path loses its start, as its end says more. */
+    if (length)
+        snprintf(use->name, sizeof(use->name), "%s%.*s", length > most ? "..." : "", (int)most,
+                 mapping.name + (length > most ? length - most : 0));
+    else
+        snprintf(use->name, sizeof(use->name), "%s", found ? "anonymous memory" : "memory outside any mapping");
+    for (char *at = use->name; *at; at++)
+        if ((unsigned char)*at < ' ')
+            *at = '?';
+    use->start = found ? mapping.start : 0;
+    use->end = found ? mapping.end : 0;
+    return read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+}
+
+/*
+ * If the bucket is too low for a look-up, name @use after the mapping that was last seen at its address, and return
+ * true. The second half of the bucket is kept for addresses at which no mapping has been seen. Needs the table's lock.
+ */
+static bool name_from_table(const struct diagnosis *diagnosis, struct hotspot *use, int64_t now)
+{
+    const struct hotspot *const known = hotspots_find(&diagnosis->table, use->addr, use->reason);
+
+    if (diagnosis->bucket_full_at - now < (known ? BUCKET / 2 : BUCKET))
+        return false;
+    snprintf(use->name, sizeof(use->name), "%s", known ? known->name : "memory that was not looked up");
+    use->start = known ? known->start : 0;
+    use->end = known ? known->end : 0;
+    return true;
+}
+
+/* Name @use and add it to the table. Then overwrite it with its entry, which has the sums so far. */
+static void count_miss(struct diagnosis *diagnosis, struct hotspot *use)
+{
+    const int64_t now = clock_now();
+
+    if (!lock_within(&diagnosis->table_lock, TABLE_LOCK_TIMEOUT))
+        return;
+    if (!name_from_table(diagnosis, use, now)) {
+        pthread_mutex_unlock(&diagnosis->table_lock);
+        const int64_t cost = name_by_lookup(use);
+        if (!lock_within(&diagnosis->table_lock, TABLE_LOCK_TIMEOUT))
+            return;
+        diagnosis->bucket_full_at = MAX(diagnosis->bucket_full_at, now) + cost * LOOKUP_SHARE;
+    }
+    *use = *hotspots_add(&diagnosis->table, use);
+    pthread_mutex_unlock(&diagnosis->table_lock);
 }
 
 static void warn_of(struct diagnosis *diagnosis, const struct hotspot *hotspot)
@@ -187,9 +274,9 @@ static void warn_of(struct diagnosis *diagnosis, const struct hotspot *hotspot)
 void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, int reason, uint64_t nanoseconds)
 {
     const bool may_warn =
-        reason != DIAGNOSIS_MISS && atomic_load_explicit(&diagnosis->unwarned, memory_order_relaxed) & 1U << reason;
+        reason != REASON_MISS && atomic_load_explicit(&diagnosis->unwarned, memory_order_relaxed) & 1U << reason;
 
-    /* HEAP_END is normal in a growing heap, and is counted only in the statistics. */
+    /* HEAP_END is normal in a growing heap, so it gets neither a look-up nor a warning. */
     if ((!may_warn && !diagnosis->counts_misses) || reason == PINCACHE_UNCACHED_HEAP_END)
         return;
 
@@ -198,8 +285,8 @@ void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, 
     int cancel_state;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    misses_count(&diagnosis->misses, &use);
-    if (may_warn && use.count >= AGAIN_AND_AGAIN)
+    count_miss(diagnosis, &use);
+    if (may_warn && use.count >= WARN_AFTER)
         warn_of(diagnosis, &use);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;

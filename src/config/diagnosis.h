@@ -12,7 +12,7 @@
 
 struct diagnosis;
 
-/* The cache under diagnosis. The strings must last, and any thread may call the functions, until diagnosis_close(). */
+/* The cache under diagnosis. Until diagnosis_close(), the strings must stay valid and any thread may call back. */
 struct diagnosis_subject {
     struct pincache *cache;
     const char *name, *backend;
@@ -21,14 +21,14 @@ struct diagnosis_subject {
     void (*print_stats)(struct pincache *cache);
 };
 
-/* The last step of opening a cache. Copies both structs. Returns 0 or -ENOMEM. */
+/* The last step of opening a cache. Keeps no pointer to either struct. Returns 0 or -ENOMEM. */
 int diagnosis_open(const struct diagnosis_subject *subject, const struct environment *environment,
                    struct diagnosis **diagnosis);
 
 /* Call after the last unpin, with no lock held, in the process that opened the cache. Blocks. */
 void diagnosis_close(struct diagnosis *diagnosis);
 
-/* Whether diagnosis_note() wants to hear of cached misses. It always wants to hear of uncached uses. */
+/* Whether diagnosis_note() must be called for misses whose region is cached. It must for every uncached use. */
 static inline bool diagnosis_wants_misses(const struct environment *environment)
 {
     return environment->stats_file || environment->advice;
@@ -38,8 +38,8 @@ static inline bool diagnosis_wants_misses(const struct environment *environment)
 #define DIAGNOSIS_MISS REASON_MISS
 
 /*
- * An acquire of [addr, addr + length) spent @nanoseconds in the backend's pin. @reason is an enum
- * pincache_uncached_reason or DIAGNOSIS_MISS. Call with no lock held, outside read sections. Keeps errno.
+ * Count an acquire of [addr, addr + length) that spent @nanoseconds in the backend's pin, and perhaps warn. @reason is
+ * an enum pincache_uncached_reason or REASON_MISS. Call with no lock held, outside read sections. Keeps errno.
  */
 void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, int reason, uint64_t nanoseconds);
 

@@ -43,7 +43,7 @@ const char *environment_monitor_name(enum pincache_monitor monitor)
     return monitor_names[monitor];
 }
 
-/* Only the program can choose HOST, as it must then call pincache_invalidate(). */
+/* The variable cannot choose HOST, which is safe only in a program that calls pincache_invalidate(). */
 static bool read_monitor(const char *text, struct environment *environment)
 {
     for (unsigned monitor = 0; monitor < ARRAY_SIZE(monitor_names); monitor++) {
@@ -99,9 +99,10 @@ static const struct variable {
     {PREFIX "STATS_FILE", "a path", read_stats_file},
 };
 
-/* pincache-run sets PINCACHE_RUN for its own libraries. */
+/* Whether the environment entry at @name, which has its '=' after @length bytes, is a variable of ours. */
 static bool is_known(const char *name, size_t length)
 {
+    /* This one is not a setting: pincache-run sets it for its own libraries. */
     if (strncmp(name, PREFIX "RUN=", length + 1) == 0)
         return true;
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
@@ -148,14 +149,4 @@ int environment_parse(struct environment *environment, void (*complain)(const ch
     if (environment->log >= LOG_LEVEL_WARN)
         complain_of_unknown_names(complain);
     return error;
-}
-
-static void log_complaint(const char *message)
-{
-    log_line("%s", message);
-}
-
-int environment_read(struct environment *environment)
-{
-    return environment_parse(environment, log_complaint);
 }

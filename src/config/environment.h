@@ -17,10 +17,10 @@ struct environment {
     const char *stats_file; /* points into the environment; NULL if unset */
 };
 
-/* Returns 0, or -EINVAL after naming each bad value on stderr. A set-user-ID program has no settings. */
-int environment_read(struct environment *environment);
-
-/* The same, with the messages passed to @complain. */
+/*
+ * Read the variables, and pass @complain a message for each bad value and, unless PINCACHE_LOG is off, each unknown
+ * name. Returns 0, or -EINVAL if a value is bad. In a set-user-ID program, all variables count as unset.
+ */
 int environment_parse(struct environment *environment, void (*complain)(const char *message));
 
 /* The word for @monitor, as PINCACHE_MONITOR takes it and as statistics show it. */

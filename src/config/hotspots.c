@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* The entry for @uses. A new one has no count yet. */
+/* The entry with the name and reason of @uses, or else a free or replaced entry, whose count and time are 0. */
 static struct hotspot *entry_for(struct hotspots *table, const struct hotspot *uses)
 {
     struct hotspot *lightest = table->entries;

@@ -1,8 +1,9 @@
 /*
  * The mappings that miss most, in a table of fixed size: the Space-Saving algorithm for heavy hitters.
  *
- * When the table is full, a new entry replaces the lightest and inherits its weight. So an entry with more than one
- * HOTSPOTS-th of all uses is never lost. Its count covers only the uses since it entered, and so is never too high.
+ * An entry has both a count and a weight. When the table is full, a new entry replaces the one of least weight and
+ * inherits that weight, so an entry that has more than 1/HOTSPOTS of all uses is never replaced. The count is not
+ * inherited: it covers only the uses since the entry was made, and so is never too high.
  */
 #ifndef CONFIG_HOTSPOTS_H
 #define CONFIG_HOTSPOTS_H
@@ -25,7 +26,7 @@ struct hotspot {
     uint64_t weight;
 };
 
-/* All zeros is empty. */
+/* A zeroed table is empty. */
 struct hotspots {
     size_t used;
     struct hotspot entries[HOTSPOTS];
@@ -34,10 +35,10 @@ struct hotspots {
 /* Add @uses to the entry with the same name and reason, and return that entry. */
 const struct hotspot *hotspots_add(struct hotspots *table, const struct hotspot *uses);
 
-/* The entry for @reason whose last mapping holds @addr, or NULL. */
+/* An entry for @reason whose [start, end) holds @addr, or NULL. */
 const struct hotspot *hotspots_find(const struct hotspots *table, uintptr_t addr, int reason);
 
-/* Put those that cost the most time first, and among equals the most frequent. */
+/* Sort by the time spent pinning, and then by count, the greatest first. */
 void hotspots_sort(struct hotspots *table);
 
 #endif

@@ -14,7 +14,7 @@ void json_append(struct json_text *text, const char *format, ...)
     text->length += strlen(text->buffer + text->length);
 }
 
-/* The length of the well-formed UTF-8 character of several bytes at @bytes, or 0. */
+/* The length of the multi-byte UTF-8 character at @bytes, or 0 if it is ASCII or malformed. */
 static int character_length(const unsigned char *bytes)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};

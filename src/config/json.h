@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A string takes at most this many times its length, plus its quotes. */
+/* Escaping makes a string at most this many times longer, not counting its quotes. */
 enum { JSON_EXPANSION = 6 };
 
-/* The text is always terminated. What does not fit is dropped, so the caller sizes the buffer for the worst case. */
+/* Each append leaves a NUL at the end, and drops what does not fit. The caller sizes the buffer for the worst case. */
 struct json_text {
     char *buffer;
     size_t size, length;

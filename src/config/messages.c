@@ -22,7 +22,8 @@ static bool warnings_are_on(const struct messages *messages)
     return messages->settings->environment.log >= LOG_LEVEL_WARN;
 }
 
-static bool is_news(struct messages *messages, enum warning warning)
+/* True the first time that a cache meets @warning, if warnings are on. */
+static bool should_warn(struct messages *messages, enum warning warning)
 {
     return warnings_are_on(messages) &&
            !(atomic_fetch_or_explicit(&messages->warned, warning, memory_order_relaxed) & warning);
@@ -33,7 +34,7 @@ void warn_monitor_failed(const struct messages *messages, const struct monitor_f
     const bool by_variable = messages->settings->monitor_from_environment;
     const bool hooks = messages->settings->monitor == PINCACHE_MONITOR_HOOKS;
 
-    /* A program that asks for a monitor expects the error. One that left the choice to the environment does not. */
+    /* A program that chose the monitor itself can handle the error, so the message is then only for debugging. */
     if (by_variable ? warnings_are_on(messages) : messages_debug(messages))
         log_about(messages->name, "cannot watch memory with %s (%s: %s); %s, or %s",
                   hooks ? "the hooks" : "userfaultfd", failure->step, strerror(-failure->error),
@@ -67,7 +68,7 @@ void warn_over_limit(struct messages *messages, uint64_t bytes, bool device)
     const struct settings *const settings = messages->settings;
     const size_t limit = device ? settings->max_device_bytes : settings->max_bytes;
 
-    if (!is_news(messages, device ? OVER_DEVICE_LIMIT : OVER_LIMIT))
+    if (!should_warn(messages, device ? OVER_DEVICE_LIMIT : OVER_LIMIT))
         return;
     if (!device && limit == settings->backend.default_max_bytes && memlock_of(settings) <= limit)
         log_about(messages->name, "cannot pin %s: RLIMIT_MEMLOCK is %s; raise it with ulimit -l", log_size(bytes).text,
@@ -84,7 +85,7 @@ void warn_too_long(struct messages *messages, uint64_t bytes)
 {
     const struct pincache_backend *const backend = &messages->settings->backend;
 
-    if (is_news(messages, TOO_LONG))
+    if (should_warn(messages, TOO_LONG))
         log_about(messages->name,
                   "cannot pin %s: the longest region that the backend (%s) takes is %s; send it in pieces, as "
                   "pincache_acquire_prefix() does",
@@ -95,7 +96,7 @@ void warn_backend_full(struct messages *messages, uint64_t bytes, int error, boo
 {
     const struct settings *const settings = messages->settings;
 
-    if (!is_news(messages, BACKEND_FULL))
+    if (!should_warn(messages, BACKEND_FULL))
         return;
     if (memlock && memlock_of(settings) != RLIM_INFINITY)
         log_about(messages->name,
@@ -110,7 +111,7 @@ void warn_backend_full(struct messages *messages, uint64_t bytes, int error, boo
 
 void warn_unpin_failed(struct messages *messages, const struct pincache_region *region, int error)
 {
-    if (is_news(messages, UNPIN_FAILED))
+    if (should_warn(messages, UNPIN_FAILED))
         log_about(messages->name,
                   "cannot unpin %s at %p (%s: %s); it counts against the limits, and is tried again until the cache "
                   "closes",
@@ -119,7 +120,7 @@ void warn_unpin_failed(struct messages *messages, const struct pincache_region *
 
 void warn_no_memory(struct messages *messages)
 {
-    if (is_news(messages, NO_MEMORY))
+    if (should_warn(messages, NO_MEMORY))
         log_about(messages->name,
                   "cannot map memory for the cache's own records; check ulimit -v and vm.max_map_count");
 }

@@ -1,6 +1,6 @@
 /*
- * What a cache tells people, if the log level asks for it. It warns once of each kind of trouble, as a job may meet
- * that millions of times. A warning names the cause and the way out.
+ * A cache's warnings and debug lines. A cache warns only once of each kind of trouble, as a job may meet it millions of
+ * times. A warning names the cause and the way out. Each function checks the log level itself, except debug_call().
  */
 #ifndef CONFIG_MESSAGES_H
 #define CONFIG_MESSAGES_H
@@ -27,12 +27,16 @@ static inline bool messages_debug(const struct messages *messages)
     return messages->settings->environment.log == LOG_LEVEL_DEBUG;
 }
 
-/* The monitor that was insisted on cannot work; or none can, and memory is registered for each use. */
+/* The monitor that was asked for cannot start, so the open fails. */
 void warn_monitor_failed(const struct messages *messages, const struct monitor_failure *failure);
+
+/* No monitor can start, so memory is registered for each use. Printed once in a process. */
 void warn_monitor_off(const struct messages *messages, const struct monitor_failure *failure);
 
-/* A request of @bytes could never fit: under the cache's limit on host or @device memory, or in one region. */
+/* A request of @bytes is by itself over the cache's limit on host memory, or on device memory if @device is set. */
 void warn_over_limit(struct messages *messages, uint64_t bytes, bool device);
+
+/* A request of @bytes is longer than the backend's longest region. */
 void warn_too_long(struct messages *messages, uint64_t bytes);
 
 void warn_backend_full(struct messages *messages, uint64_t bytes, int error, bool memlock);
@@ -43,7 +47,7 @@ void debug_open(const struct messages *messages);
 void debug_call(const struct messages *messages, const char *call, const struct pincache_region *region,
                 const char *why, int error);
 
-/* A caller may meet -EAGAIN as a matter of course, so that is no warning. */
+/* An acquire returns -EAGAIN. That is routine for some callers, so it gets no warning. */
 void debug_no_room(const struct messages *messages, uint64_t bytes);
 
 #endif

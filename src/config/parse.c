@@ -60,7 +60,7 @@ bool parse_switch(const char *text, bool *on)
     return false;
 }
 
-/* Each of the next three returns what the unit at @text multiplies by, or 0 if it is not a unit of that kind. */
+/* The unit_of_*() functions return the factor that the unit at @text stands for, or 0 if they do not know it. */
 static size_t unit_of_count(const char *text)
 {
     static const char *const prefixes[] = {"", "k", "m", "g", "t", "p"};
@@ -112,7 +112,7 @@ static bool parse_amount(const char *text, size_t (*unit_of)(const char *text), 
     const size_t unit = unit_of(skip_blanks(end));
     size_t amount = 0, part = 0;
 
-    /* In the smallest unit, 1.000 may be one or a thousand. */
+    /* A point needs digits after it. In the smallest unit it is refused, as "1.000" could mean one or a thousand. */
     if (!unit || (*point == '.' && (unit == 1 || fraction == end)))
         return false;
     for (const char *digit = whole; digit < point; digit++)

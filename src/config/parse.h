@@ -7,21 +7,21 @@
 
 bool parse_is_blank(const char *text);
 
-/* Move *@text past its leading blanks. Returns where its trailing ones begin. */
+/* Move *@text past its leading blanks. Returns where its trailing blanks begin. */
 const char *parse_trim(const char **text);
 
 /* Whether @text is @word, which is in lower case. */
 bool parse_is_word(const char *text, const char *word);
 
 /*
- * "unlimited", which is SIZE_MAX; or a whole number; or a decimal one with K, M, G, T or P, which are powers of 1024,
- * rounded down. A size may go on with B or iB. False, with the result untouched, for all else and for less than 1.
+ * These accept "unlimited", which is SIZE_MAX, or a number with an optional K, M, G, T or P (powers of 1024). With such
+ * a letter the number may have a fraction, and the result is rounded down. A size may also end in B, iB or "bytes".
+ * For any other text, or a result below 1, they return false and leave the result untouched.
  */
 bool parse_size(const char *text, size_t *size);
 bool parse_count(const char *text, size_t *count);
 
-/* "unlimited", which is UINT_MAX; or a number with ms, s, min, h or d, or their longer spellings. Otherwise as above.
- */
+/* The same for a time. "unlimited" is UINT_MAX, and a number needs its unit: ms, s, min, h, d or another spelling. */
 bool parse_duration(const char *text, unsigned *milliseconds);
 
 /* 1, yes, on or true; or 0, no, off or false. */

@@ -2,16 +2,14 @@
 
 #include <limits.h>
 
+#include "base/backend.h"
 #include "base/compiler.h"
 #include "base/fork.h"
-#include "base/sized.h"
 
 enum { DEFAULT_MAX_REGIONS = 65536 };
 
 #define KNOWN_BACKEND_FLAGS \
     ((uint64_t)(PINCACHE_BACKEND_MEMLOCK | PINCACHE_BACKEND_OWN_THREADS | PINCACHE_BACKEND_LINGERS))
-#define KNOWN_ACCESS \
-    ((unsigned)(PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC))
 
 static int read_config(const struct pincache_config *given, struct pincache_config *config,
                        struct pincache_backend *backend)
@@ -21,15 +19,10 @@ static int read_config(const struct pincache_config *given, struct pincache_conf
     if (!error)
         error = config->backend ? sized_read(backend, sizeof(*backend), config->backend) : -EINVAL;
     if (!error &&
-        (!backend->pin || !backend->unpin || backend->flags & ~KNOWN_BACKEND_FLAGS || config->access & ~KNOWN_ACCESS ||
+        (!backend->pin || !backend->unpin || backend->flags & ~KNOWN_BACKEND_FLAGS || config->access & ~RIGHTS ||
          (unsigned)config->monitor > PINCACHE_MONITOR_WIDE || (unsigned)config->reclaim > PINCACHE_RECLAIM_MANUAL))
         error = -EINVAL;
     return error;
-}
-
-static size_t first_set(size_t program, size_t environment, size_t backend, size_t otherwise)
-{
-    return program ? program : environment ? environment : backend ? backend : otherwise;
 }
 
 static bool is_set(const char *text)
@@ -52,6 +45,11 @@ static void copy_names(struct settings *settings, const char *name)
     backend->device = NULL;
 }
 
+static void log_complaint(const char *message)
+{
+    log_line("%s", message);
+}
+
 int settings_resolve(struct settings *settings, const struct pincache_config *config)
 {
     const struct environment *const environment = &settings->environment;
@@ -60,22 +58,22 @@ int settings_resolve(struct settings *settings, const struct pincache_config *co
     int error = read_config(config, &asked, backend);
 
     if (!error)
-        error = environment_read(&settings->environment);
+        error = environment_parse(&settings->environment, log_complaint);
     if (!error)
         error = fork_support();
     if (error)
         return error;
 
-    backend->max_region_bytes = first_set(0, 0, backend->max_region_bytes, SIZE_MAX);
-    backend->max_regions = first_set(0, 0, backend->max_regions, SIZE_MAX);
-    const size_t max_regions = first_set(asked.max_regions, environment->max_regions, 0, DEFAULT_MAX_REGIONS);
-    const size_t max_idle_ms =
-        first_set(asked.max_idle_ms, environment->max_idle_ms, backend->default_max_idle_ms, UINT_MAX);
+    /* Zero means unset. The program's choice wins over the environment's, and that over the backend's default. */
+    backend->max_region_bytes = backend->max_region_bytes ?: SIZE_MAX;
+    backend->max_regions = backend->max_regions ?: SIZE_MAX;
+    const size_t max_regions = asked.max_regions ?: environment->max_regions ?: DEFAULT_MAX_REGIONS;
+    const size_t max_idle_ms = asked.max_idle_ms ?: environment->max_idle_ms ?: backend->default_max_idle_ms;
 
-    settings->max_bytes = first_set(asked.max_bytes, environment->max_bytes, backend->default_max_bytes, SIZE_MAX);
-    settings->max_device_bytes = first_set(asked.max_device_bytes, environment->max_device_bytes, 0, SIZE_MAX);
+    settings->max_bytes = asked.max_bytes ?: environment->max_bytes ?: backend->default_max_bytes ?: SIZE_MAX;
+    settings->max_device_bytes = asked.max_device_bytes ?: environment->max_device_bytes ?: SIZE_MAX;
     settings->max_regions = MIN(max_regions, backend->max_regions);
-    settings->max_idle_ms = (unsigned)MIN(max_idle_ms, UINT_MAX);
+    settings->max_idle_ms = max_idle_ms ? (unsigned)MIN(max_idle_ms, UINT_MAX) : UINT_MAX;
     settings->access = asked.access;
     settings->monitor_from_environment =
         asked.monitor == PINCACHE_MONITOR_AUTO || environment->monitor == PINCACHE_MONITOR_OFF;

@@ -64,7 +64,7 @@ const char *snapshot_reason_name(int reason)
     return reason == REASON_MISS ? "miss" : (unsigned)reason < ARRAY_SIZE(names) ? names[reason] : NULL;
 }
 
-/* These two append a member that is not an object's first. UINT64_MAX is written as null. */
+/* This and append_string() begin with a comma, so cannot write an object's first member. UINT64_MAX becomes null. */
 static void append_number(struct json_text *line, const char *name, uint64_t value)
 {
     if (value == UINT64_MAX)

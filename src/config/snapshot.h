@@ -8,10 +8,10 @@
 #include "config/hotspots.h"
 #include "config/json.h"
 
-/* Adding a member keeps the format's number. Changing the meaning of one does not. */
+/* Raise this when a member changes its meaning, but not when one is added. */
 enum { SNAPSHOT_FORMAT = 1 };
 
-/* Every line begins with this, and no string in it can hold the same bytes. */
+/* Every line begins with this. A string has its quotes escaped, so these bytes appear nowhere else in a line. */
 #define SNAPSHOT_OPENING "{\"format\":"
 
 enum {
@@ -21,10 +21,10 @@ enum {
 };
 
 struct snapshot {
-    /* The first four tell a cache from every other, of any job. */
+    /* Together, host, pid, cache (a serial number) and opened_us identify a cache, even across jobs. */
     char host[SNAPSHOT_NAME_BYTES];
     uint64_t pid, cache, opened_us;
-    int rank; /* or -1 */
+    int rank; /* -1 without a launcher */
     char name[SNAPSHOT_NAME_BYTES], backend[SNAPSHOT_NAME_BYTES];
     uint64_t line, elapsed_ms;
     bool final;
@@ -32,11 +32,11 @@ struct snapshot {
     struct hotspots hotspots;
 };
 
-/* The numbers of struct pincache_stats, for code that treats them alike. */
+/* Describes one number of struct pincache_stats, for code that loops over them all. */
 struct stats_member {
     const char *name;
     size_t offset;
-    bool additive; /* false for limits and flags, whose sum over caches would mean nothing */
+    bool additive; /* false for limits, peaks and flags, whose sum over caches would mean nothing */
 };
 
 /* Ends with a NULL name. */

@@ -8,7 +8,7 @@
 #include "base/compiler.h"
 #include "config/settings.h"
 
-/* As in struct pincache_stats. Hits are counted beside the hazard pointers, where each thread has a line of its own. */
+/* Named as in struct pincache_stats. Hits are not here: each thread counts its own, beside its hazard pointers. */
 struct counts {
     _Alignas(CACHE_LINE) _Atomic uint64_t misses;
     _Atomic uint64_t pins, pin_ticks, total_pinned_bytes, peak_pinned_bytes, unpins, invalidations, evictions;
@@ -26,7 +26,7 @@ static inline uint64_t count_of(const _Atomic uint64_t *count)
     return atomic_load_explicit(count, memory_order_relaxed);
 }
 
-/* Count a pin of @bytes that has succeeded, with which @pinned_bytes are pinned. */
+/* Count a successful pin of @bytes. @pinned_bytes is the cache's total with that pin, and may be a new peak. */
 static inline void count_pin(struct counts *counts, uint64_t bytes, uint64_t pinned_bytes)
 {
     uint64_t peak = count_of(&counts->peak_pinned_bytes);
@@ -46,7 +46,7 @@ struct statistics_line {
     char text[896];
 };
 
-/* "hits=N misses=N ...". Programs read it, so its keys stay, and new ones go at its end. */
+/* "hits=N misses=N ...". Programs parse it, so keys keep their names and order. `name` may hold blanks, and is last. */
 struct statistics_line statistics_line(const struct pincache_stats *stats, const struct settings *settings);
 
 #endif

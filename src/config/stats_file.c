@@ -18,17 +18,16 @@ struct stats_file {
     _Atomic uint32_t stopping;
     char path[PATH_MAX];
 
-    /* The thread's own, until it is joined. */
+    /* Only the thread uses these, until it is joined. */
     int error;
-    struct snapshot snapshot;
     char line[SNAPSHOT_LINE_BYTES];
 };
 
 /*
- * One write to a file in append mode, so that lines of different processes do not mix. Returns 0 or a negative errno.
+ * Append with one write, so that the lines of different processes do not mix. Returns 0 or a negative errno.
  *
- * O_NONBLOCK keeps a FIFO that nobody reads from hanging the close. The calls are raw because tools that wrap libc,
- * such as ThreadSanitizer, take a descriptor for the process's one of the same number.
+ * O_NONBLOCK keeps a FIFO that nobody reads from hanging the cache's close. The system calls bypass libc because tools
+ * that wrap it, such as ThreadSanitizer, would confuse this thread's descriptor with the process's of the same number.
  */
 static int append(const char *path, const char *text, size_t length)
 {
@@ -46,11 +45,10 @@ static int append(const char *path, const char *text, size_t length)
 /* A cache that was never used gets only its final line. */
 static void write_line(struct stats_file *file, bool final)
 {
-    struct snapshot *const snapshot = &file->snapshot;
+    struct snapshot *const snapshot = file->take(file->diagnosis);
     const struct pincache_stats *const stats = &snapshot->stats;
     struct json_text line = {file->line, sizeof(file->line), 0};
 
-    file->take(file->diagnosis, snapshot);
     if (!final && !stats->misses && !stats->uncached && !stats->refusals && !stats->regions)
         return;
     snapshot->line++;
@@ -89,7 +87,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* A hash of the last path that was warned of. All caches of a process normally share one. */
+/* A hash of the path in the last warning. One is enough, as the caches of a process normally share their path. */
 static _Atomic uint64_t warned_of;
 
 static void warn_once(const char *path, int error)
@@ -110,7 +108,7 @@ struct stats_file *stats_file_start(const char *pattern, bool warn, take_snapsho
     struct stats_file *const file = os_map(sizeof(*file));
     int error = file ? stats_path_expand(pattern, file->path) : -ENOMEM;
 
-    /* Tried now and on this thread, which can reach stderr, so that the user hears before the job has run. */
+    /* Try the path here, so that the user hears of a bad one before the job runs. The new thread has no stderr. */
     if (!error)
         error = append(file->path, "", 0);
     if (!error) {

@@ -5,7 +5,8 @@
 #include <limits.h>
 
 /*
- * Replace %p, %h, %r and %% in @pattern. The path is made absolute, as the program may change its directory.
+ * Write @pattern to @buffer, with %p, %h, %r and %% replaced. The path is made absolute, as the program may later
+ * change its working directory.
  *
  * Returns 0 or -ENAMETOOLONG.
  */
