@@ -1,8 +1,8 @@
 /*
  * GPU memory through the cache. acquire_gpu() and export_allocation() are what a runtime needs; the rest tries them.
  *
- * The device writes from inside a GPU buffer to host memory, twice. The buffer is then freed without a word to the
- * cache, and its successor, most likely at the same address, must deliver its own bytes.
+ * The RDMA device twice writes a part of a GPU buffer to host memory. The buffer is then freed without telling the
+ * cache, and a new one is allocated, most likely at the same address. Writes from it must deliver the new bytes.
  *
  * Exit status: 0, 1 on a failure, or 3 if there is no GPU or no RDMA device.
  */

@@ -31,7 +31,7 @@ struct offer {
     struct pincache_verbs_keys keys;
     const char *message;
     size_t offset;
-    char contents; /* every byte of it, for the check */
+    char contents; /* the value of every byte, for the receiver to check */
 };
 
 /* A piece on its way to the receiver's inbox. */
@@ -60,7 +60,7 @@ static void must(int error, const char *what)
 }
 
 /* For calls that return NULL and set errno. */
-static void *made(void *object, const char *what)
+static void *must_exist(void *object, const char *what)
 {
     must(object ? 0 : errno ? errno : EIO, what);
     return object;
@@ -70,38 +70,41 @@ static char *map(size_t length)
 {
     char *const memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    return made(memory == MAP_FAILED ? NULL : memory, "map a buffer");
+    return must_exist(memory == MAP_FAILED ? NULL : memory, "map a buffer");
 }
 
-static void tell(const void *words, size_t size)
+static void send_to_peer(const void *data, size_t size)
 {
-    must(send(peer, words, size, MSG_NOSIGNAL) < 0 ? errno : 0, "reach the other process");
+    must(send(peer, data, size, MSG_NOSIGNAL) < 0 ? errno : 0, "reach the other process");
 }
 
 /* Returns false if the other process has gone. */
-static bool hear(void *words, size_t size)
+static bool receive_from_peer(void *data, size_t size)
 {
-    return recv(peer, words, size, 0) == (ssize_t)size;
+    return recv(peer, data, size, 0) == (ssize_t)size;
 }
 
 /* The sender may block. It offers pieces until the cache has no quota left, and then waits for one to be done. */
 static void send_message(const char *message, size_t length, bool last_use)
 {
-    for (size_t offset = 0, out = 0; offset < length || out;) {
+    for (size_t offset = 0, in_flight = 0; offset < length || in_flight;) {
         struct offer offer = {.message = message, .offset = offset, .contents = message[0]};
         int error = -EAGAIN;
 
         if (offset < length)
             error = pincache_verbs_acquire(cache, message + offset, PIECE, PINCACHE_REMOTE_READ, &offer.keys);
         if (!error) {
-            tell(&offer, sizeof(offer));
-            offset += PIECE, out++, pieces++;
+            send_to_peer(&offer, sizeof(offer));
+            offset += PIECE, in_flight++, pieces++;
             continue;
         }
-        must(error == -EAGAIN && out ? 0 : -error, "register a piece");
-        must(hear(&offer, sizeof(offer)) ? 0 : EPIPE, "hear from the receiver");
-        out--;
-        /* A released key stays good, for the next hit. A revoked one dies now, or with -EBUSY, after its last lease. */
+        must(error == -EAGAIN && in_flight ? 0 : -error, "register a piece");
+        must(receive_from_peer(&offer, sizeof(offer)) ? 0 : EPIPE, "hear from the receiver");
+        in_flight--;
+        /*
+         * A release keeps the key valid for the next hit. A revoke kills it at once, unless the region has other
+         * leases: the result is then -EBUSY, and the key dies after the last of them.
+         */
         if (!last_use)
             pincache_release(offer.keys.lease);
         else if ((error = pincache_revoke(offer.keys.lease)) != -EBUSY)
@@ -143,7 +146,7 @@ static void read_piece(void *context, int error, struct pincache_lease *lease)
 /* There is no queue of our own: a request that lacks quota waits in the cache. */
 static void accept_offer(const struct offer *offer)
 {
-    struct piece *const piece = made(malloc(sizeof(*piece)), "allocate");
+    struct piece *const piece = must_exist(malloc(sizeof(*piece)), "allocate");
     struct pincache_lease *lease = NULL;
 
     piece->offer = *offer;
@@ -165,7 +168,7 @@ static void finish_piece(const struct ibv_wc *completion)
     must(completion->status == IBV_WC_SUCCESS ? 0 : EIO, "complete a read");
     must(*bytes == piece->offer.contents && !memcmp(bytes, bytes + 1, PIECE - 1) ? 0 : EBADMSG, "get the right bytes");
     memset(bytes, 0, PIECE);
-    tell(&piece->offer, sizeof(piece->offer));
+    send_to_peer(&piece->offer, sizeof(piece->offer));
     free(piece);
     pieces++;
 }
@@ -181,7 +184,7 @@ static void run_receiver(void)
 
     inbox = map((size_t)MAX_PIECES * PIECE);
     for (;;) {
-        /* The channel tells only of later completions, so arm it first. The cache's descriptor needs no arming. */
+        /* The channel signals only completions that come after the arming, so arm first and then drain the queue. */
         must(ibv_req_notify_cq(cq, 0), "arm the completion queue");
         while (ibv_poll_cq(cq, 1, &completion) == 1)
             finish_piece(&completion);
@@ -191,7 +194,7 @@ static void run_receiver(void)
             ibv_ack_cq_events(cq, 1);
         if (ready[CACHE].revents)
             pincache_progress(cache, MAX_PIECES);
-        if (ready[PEER].revents && !hear(&offer, sizeof(offer)))
+        if (ready[PEER].revents && !receive_from_peer(&offer, sizeof(offer)))
             return;
         if (ready[PEER].revents)
             accept_offer(&offer);
@@ -204,16 +207,16 @@ static void open_connection(size_t max_bytes)
     uint32_t peer_number;
 
     must(-pincache_verbs_open(device.pd, 0, &config, &cache), "open the cache");
-    channel = made(ibv_create_comp_channel(device.context), "create a completion channel");
-    cq = made(ibv_create_cq(device.context, MAX_PIECES, NULL, channel, 0), "create a completion queue");
+    channel = must_exist(ibv_create_comp_channel(device.context), "create a completion channel");
+    cq = must_exist(ibv_create_cq(device.context, MAX_PIECES, NULL, channel, 0), "create a completion queue");
     struct ibv_qp_init_attr wanted = {.send_cq = cq,
                                       .recv_cq = cq,
                                       .cap = {.max_send_wr = MAX_PIECES, .max_send_sge = 1},
                                       .qp_type = IBV_QPT_RC,
                                       .sq_sig_all = 1};
-    qp = made(ibv_create_qp(device.pd, &wanted), "create a queue pair");
-    tell(&qp->qp_num, sizeof(qp->qp_num));
-    must(hear(&peer_number, sizeof(peer_number)) ? 0 : EPIPE, "hear from the other process");
+    qp = must_exist(ibv_create_qp(device.pd, &wanted), "create a queue pair");
+    send_to_peer(&qp->qp_num, sizeof(qp->qp_num));
+    must(receive_from_peer(&peer_number, sizeof(peer_number)) ? 0 : EPIPE, "hear from the other process");
     must(device_connect(&device, qp, peer_number, IBV_ACCESS_REMOTE_READ), "connect the queue pair");
 }
 

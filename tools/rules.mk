@@ -4,7 +4,7 @@ OBJECTS_pincache-info := $(call objects,$(filter-out $(LEFT_OUT:%=tools/info/%.c
     $(patsubst %,src/config/%.c,advice environment hotspots json parse snapshot stats_path) src/base/log.c src/monitor/maps.c)
 PACKAGES_test-info += jq libcmocka-dev libjemalloc2
 
-$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion \
+$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Itests -Wconversion \
     -DSONAME_SUFFIX='".so.$(ABI)"'
 $(B)/pincache-info: $(OBJECTS_pincache-info)
 

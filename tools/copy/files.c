@@ -14,7 +14,7 @@ static _Atomic bool unfinished_exists;
 
 static void remove_unfinished(void)
 {
-    /* Pairs with the store in files_create(), after which the name is set. */
+    /* Pairs with the release in files_create(), so that the whole name is seen. */
     if (atomic_load_explicit(&unfinished_exists, memory_order_acquire))
         unlink(unfinished);
 }
@@ -129,7 +129,10 @@ bool files_commit(struct files *files, struct problem *problem)
         return files_note_failure(files, true, -errno, problem);
     if (files->in_place)
         return true;
-    /* Only root may give a file away, and some file systems have no modes. The data is worth having all the same. */
+    /*
+     * Neither failure stops the copy: only root may give a file away, and some file systems have no modes. If the owner
+     * could not be set, the group's rights are dropped, as they might go to the wrong group.
+     */
     const bool same_owner = fchown(files->dest, files->model.st_uid, files->model.st_gid) == 0;
     fchmod(files->dest, files->model.st_mode & (same_owner ? 0777 : 0707));
     if (rename(unfinished, files->target))

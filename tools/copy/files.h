@@ -13,7 +13,7 @@ struct files {
     uint64_t size;
     bool in_place;         /* DEST is a device, which cannot be replaced */
     struct stat model;     /* the copy gets this mode and owner */
-    char target[PATH_MAX]; /* DEST, past any symbolic link */
+    char target[PATH_MAX]; /* DEST, with symbolic links resolved */
 };
 
 /* Open SOURCE and check DEST, changing nothing. Call files_close() whatever the result. */
@@ -31,7 +31,7 @@ bool files_commit(struct files *files, struct problem *problem);
 /* Removes a copy that was not committed. */
 void files_close(const struct files *files);
 
-/* Note a read or write of part of a chunk that returned @result, which is 0 or a negative errno. */
+/* Note the problem of a read or write that returned @result, which is 0 or a negative errno. Returns false. */
 bool files_note_failure(const struct files *files, bool writing, long result, struct problem *problem);
 
 #endif

@@ -32,7 +32,7 @@ struct keyed {
     uint32_t key;
 };
 
-/* One RDMA write, waited for. After a failure the queue pair is of no more use. */
+/* Post one RDMA write and wait for it. After a failure the queue pair cannot be used again. */
 enum ibv_wc_status loopback_write(const struct loopback *loopback, struct keyed from, struct keyed to, uint32_t length);
 
 #endif

@@ -2,7 +2,7 @@
  * pincache-copy: copy a file through registered buffers, once without the cache and once with it.
  *
  * The threads allocate, lease and free their buffers as any program would. They never tell the cache of a free: the
- * default monitor finds out. The calls of the cache are in transport.c.
+ * default monitor finds out. All calls to the cache are in transport.c.
  */
 #include <errno.h>
 #include <getopt.h>

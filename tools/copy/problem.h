@@ -6,13 +6,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Starts as zeros. Any thread may note a problem; read the text after joining them. */
+/* Start with a zeroed one. Any thread may note a problem; read the text only after joining the threads. */
 struct problem {
     _Atomic bool noted;
     char text[1024];
 };
 
-/* Keep this message, followed by the meaning of the errno @error unless that is 0. Always returns false. */
+/* If this is the first problem, keep its message, with strerror(@error) unless that is 0. Always returns false. */
 bool problem_note(struct problem *problem, int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* The same for a step that needs locked memory: if RLIMIT_MEMLOCK may be the cause, the message says so. */

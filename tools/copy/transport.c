@@ -51,7 +51,7 @@ static bool open_uring(struct transport *transport, unsigned lanes, struct probl
     return true;
 }
 
-/* Under a low memlock limit the chunks shrink, leaving half of it for dead regions that are still pinned. */
+/* All buffers together take at most half the cache's limit. The rest is for dead regions that are still pinned. */
 static void size_chunks(struct transport *transport)
 {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), parts = transport->backend == BACKEND_VERBS ? 2 : 1;

@@ -26,40 +26,43 @@ void findings_end(void)
         printf("\n%u problem%s.\n", problems, plural(problems, "s"));
 }
 
+/* Print a text as the JSON member @name, or else as the rest of the current line. */
+__attribute__((format(printf, 2, 0))) static void print_text(const char *name, const char *format, va_list arguments)
+{
+    char text[TEXT_BYTES];
+
+    vsnprintf(text, sizeof(text), format, arguments);
+    if (as_json)
+        finding_text(name, text);
+    else
+        print_wrapped(text, FINDING_INDENT);
+}
+
 void finding(const char *topic, enum status status, const char *format, ...)
 {
     static const char *const names[] = {[STATUS_OK] = "ok", [STATUS_NOTE] = "note", [STATUS_PROBLEM] = "problem"};
-    char text[TEXT_BYTES];
     va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    if (as_json) {
+    if (as_json)
         printf("%s\n    {\"topic\": \"%s\", \"status\": \"%s\"", findings ? "}," : "", topic, names[status]);
-        finding_text("summary", text);
-    } else {
+    else
         printf("%-9s%-*s", names[status], FINDING_INDENT - 9, topic);
-        print_wrapped(text, FINDING_INDENT);
-    }
+    va_start(arguments, format);
+    print_text("summary", format, arguments);
+    va_end(arguments);
     findings++;
     problems += status == STATUS_PROBLEM;
 }
 
 void finding_remedy(const char *format, ...)
 {
-    char text[TEXT_BYTES];
     va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof(text), format, arguments);
-    va_end(arguments);
-    if (as_json) {
-        finding_text("remedy", text);
-    } else {
+    if (!as_json)
         printf("%*s", FINDING_INDENT, "remedy: ");
-        print_wrapped(text, FINDING_INDENT);
-    }
+    va_start(arguments, format);
+    print_text("remedy", format, arguments);
+    va_end(arguments);
 }
 
 void finding_text(const char *name, const char *value)

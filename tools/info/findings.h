@@ -18,16 +18,18 @@ enum status {
 void findings_begin(bool json);
 void findings_end(void);
 
-/* For a check that adds something of its own to a finding: members of its object, or lines at this indent. */
+/* A check may print more after a finding: further members if the output is JSON, and else lines at this indent. */
 bool findings_are_json(void);
 enum { FINDING_INDENT = 21 };
 
 PRINTF_LIKE(3) void finding(const char *topic, enum status status, const char *format, ...);
 
-/* These add to the last finding. Each that is not OK gets a remedy. Facts appear only in JSON. */
+/* Add a remedy to the last finding. Every finding that is not OK must get one. */
 PRINTF_LIKE(1) void finding_remedy(const char *format, ...);
+
+/* Add a member to the last finding. These print nothing unless the output is JSON. */
 void finding_text(const char *name, const char *value);
 void finding_flag(const char *name, bool value);
-void finding_limit(const char *name, uint64_t value); /* UINT64_MAX is no limit, and null */
+void finding_limit(const char *name, uint64_t value); /* UINT64_MAX (no limit) is printed as null */
 
 #endif

@@ -25,7 +25,9 @@ static int order(uint64_t one, uint64_t other)
 
 static int compare_processes(const struct job_cache *one, const struct job_cache *other)
 {
-    return order((uint64_t)one->rank, (uint64_t)other->rank) ?: strcmp(one->host, other->host) ?: order(one->pid, other->pid);
+    const int by_rank = order((uint64_t)one->rank, (uint64_t)other->rank);
+
+    return by_rank ?: strcmp(one->host, other->host) ?: order(one->pid, other->pid);
 }
 
 static int compare_caches(const void *first, const void *second)
@@ -57,10 +59,10 @@ static void keep(struct job *job, const struct snapshot *snapshot, const char *t
     }
 }
 
-/* What one file held. */
+/* What one file held: its lines, and how many objects of each enum line_kind were in them. */
 struct tally {
     size_t lines, ours, later, other;
-    size_t first_other; /* its line number */
+    size_t first_other; /* the line number of the first LINE_OTHER */
     bool begins_like_ours, utf16;
 };
 
@@ -73,7 +75,7 @@ static const char *skip_filler(const char *text)
     }
 }
 
-/* After half a line, the next writer's line goes on in the same one. */
+/* A line may hold several objects: if one write was cut short, the next follows it with no newline between them. */
 static void read_line(struct job *job, const char *text, struct tally *tally)
 {
     struct snapshot snapshot;
@@ -113,7 +115,8 @@ static void read_lines(struct job *job, FILE *file, struct tally *tally)
     free(line);
 }
 
-static bool judge(const char *path, const struct tally *tally)
+/* Say what was skipped. Returns false if the file is not pincache's, or has lines of a later format. */
+static bool check_tally(const char *path, const struct tally *tally)
 {
     const bool foreign = !tally->ours && !tally->later && tally->other && !tally->begins_like_ours;
 
@@ -144,7 +147,7 @@ bool job_read(struct job *job, const char *path)
         warn("cannot read %s", path);
     if (file && file != stdin)
         fclose(file);
-    return read && judge(path, &tally);
+    return read && check_tally(path, &tally);
 }
 
 static int compare_pointed_to(const void *first, const void *second)

@@ -1,4 +1,4 @@
-/* A job's statistics files, reduced to the last line of each cache. The counts of a line include those before it. */
+/* A job's statistics files, reduced to the last line of each cache. That is enough, as the counts are cumulative. */
 #ifndef INFO_JOB_H
 #define INFO_JOB_H
 
@@ -8,17 +8,20 @@ struct job_cache {
     char host[SNAPSHOT_NAME_BYTES];
     uint64_t pid, cache, opened_us, line;
     int rank;
-    char *text; /* of that line, which is much smaller than its snapshot */
+    char *text; /* the last line, kept as text because a struct snapshot is much larger */
 };
 
-/* All zeros is empty. */
+/* A zeroed job is empty. */
 struct job {
     struct job_cache **caches;
     size_t count, capacity;
     void *index; /* a tree of tsearch() */
 };
 
-/* Add a file, or stdin for "-". Says on stderr what it passes over. False if it is unreadable or not ours. */
+/*
+ * Add a file, or stdin for "-", and say on stderr what was skipped. Returns false if the file cannot be read, is not
+ * pincache's, or has lines of a later format.
+ */
 bool job_read(struct job *job, const char *path);
 
 /* Order the caches so that those of one process are together. */

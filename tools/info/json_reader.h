@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 struct json_reader {
-    const char *at; /* in a terminated text */
+    const char *at; /* in a text that ends with a NUL */
     bool failed;
     bool first; /* an object or array has just been entered */
 };

@@ -85,7 +85,7 @@ static void read_monitor(struct json_reader *reader, struct pincache_stats *stat
             stats->monitor = monitor;
 }
 
-/* Each of the next two reads the value of @key if that is one of its own, and says whether it was. */
+/* If @key is a member of the statistics, read its value and return true. */
 static bool read_stats_member(struct json_reader *reader, const char *key, struct pincache_stats *stats)
 {
     const struct stats_member *member = stats_members;
@@ -103,6 +103,7 @@ static bool read_stats_member(struct json_reader *reader, const char *key, struc
     return true;
 }
 
+/* If @key is one of the members that identify a cache and its line, read its value and return true. */
 static bool read_identity_member(struct json_reader *reader, const char *key, struct snapshot *snapshot)
 {
     if (is(key, "host"))
@@ -128,7 +129,7 @@ static bool read_identity_member(struct json_reader *reader, const char *key, st
     return true;
 }
 
-/* The format of the object at @reader, which it passes over; 0 if it is not ours. */
+/* Move @reader past one object, and return that object's format number, or 0 if it is not pincache's. */
 static uint64_t read_format(struct json_reader *reader)
 {
     char key[KEY_BYTES];

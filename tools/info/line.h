@@ -10,10 +10,10 @@ enum line_kind {
     LINE_OTHER, /* cut short, damaged, or not ours */
 };
 
-/* The reason of a mapping, if a later release added it. */
+/* Stands for any reason that a later release added. No reason of this release has this number. */
 #define REASON_UNKNOWN (PINCACHE_UNCACHED_REASONS - 1)
 
-/* Read the object at *@text, and move past it unless it is LINE_OTHER. Members that it does not know are ignored. */
+/* Read the object at *@text, ignoring unknown members. Moves *@text past it, unless the result is LINE_OTHER. */
 enum line_kind line_parse(const char **text, struct snapshot *snapshot);
 
 #endif

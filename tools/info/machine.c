@@ -28,7 +28,7 @@ void check_version(void)
     finding_text("machine", system.machine);
 }
 
-/* By version, as only a real device could show the fault. */
+/* Goes by the kernel's version, as a trial would need a real device. */
 void check_mprotect(void)
 {
     struct utsname system = {0};
@@ -82,8 +82,7 @@ void check_memlock(void)
     else
         finding("memlock", limit.rlim_cur < AMPLE_MEMLOCK ? STATUS_PROBLEM : STATUS_NOTE,
                 "RLIMIT_MEMLOCK is %s: a larger request fails, and a larger working set keeps missing; idle regions "
-                "may fill "
-                "it, and then a new queue pair or completion queue, which is charged too, fails",
+                "may fill it, and then a new queue pair or completion queue, which is charged too, fails",
                 soft.text);
     if (binds && limit.rlim_max > limit.rlim_cur)
         finding_remedy("Raise it to the hard limit, %s, with ulimit -l hard. " HEADROOM,

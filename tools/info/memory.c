@@ -89,7 +89,7 @@ static char *obtain(enum kind kind, char *on_stack)
     }
 }
 
-/* The third use tells, as the monitor watches the last page of the heap only once it is used again. */
+/* Acquires twice before the lookup, as the last page of the heap goes uncached at its first use. */
 static bool is_cached(struct pincache *cache, const char *byte)
 {
     struct pincache_lease *lease = NULL;
@@ -122,7 +122,7 @@ static void try_monitor(enum pincache_monitor monitor, char *const bytes[KINDS],
 
     if (trial_open(monitor, &cache))
         return;
-    /* Where the hooks could not be put in force, WIDE falls back. */
+    /* If the hooks are not in force, WIDE falls back to another monitor. Its column is then left untried. */
     pincache_get_stats(cache, &stats);
     for (size_t kind = 0; kind < KINDS && (monitor == PINCACHE_MONITOR_AUTO || stats.monitor == monitor); kind++) {
         if (bytes[kind])

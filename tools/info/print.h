@@ -7,7 +7,7 @@
 /* The longest text that is printed in one piece. */
 enum { TEXT_BYTES = 8192 };
 
-/* Print @text, wrapped, and end the line. The line so far is @indent columns long, as is the indent of later ones. */
+/* Print @text with word wrap, and a newline. The cursor must be at column @indent, where further lines also start. */
 void print_wrapped(const char *text, int indent);
 
 void print_json_string(const char *string);

@@ -12,7 +12,7 @@
 
 enum { LISTED = 5, MAX_ADVICE = 64 };
 
-/* A run of the job's sorted caches. */
+/* The caches of one process, which are neighbours in the job's sorted array. */
 struct process {
     struct job_cache *const *caches;
     size_t count;
@@ -91,7 +91,7 @@ static struct advice_text name_of(const struct process *process)
     return name;
 }
 
-/* One rank's trouble can be lost in the job's sums. It is added only if it calls for a remedy of its own. */
+/* Advice on a single process is left out if the same remedy is already listed. */
 static void collect_remedy(const char *trouble, const char *text)
 {
     for (size_t i = 0; report.advised && i < report.remedy_count; i++)
@@ -108,6 +108,7 @@ static void collect_remedy(const char *trouble, const char *text)
         snprintf(remedy->trouble, sizeof(remedy->trouble), "%s", trouble);
 }
 
+/* Advise on the whole job, and then on the worst processes, as one rank's trouble can be lost in the job's sums. */
 static void collect_remedies(void)
 {
     advice_give(&report.totals, collect_remedy);

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* @paths ends with NULL. Reports on all that it can read, and returns whether that was every file. */
+/* @paths ends with NULL. Reports on the files that can be used, and returns whether all of them could. */
 bool report_on_files(char *const *paths, bool json);
 
 #endif

@@ -1,4 +1,4 @@
-/* The PINCACHE_* variables, and what a cache that leaves everything at its default makes of them. */
+/* The PINCACHE_* variables, and the settings that they give a cache whose program chooses nothing. */
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
@@ -61,7 +61,7 @@ static void show_in_force(const struct environment *environment, const struct pi
     }
 }
 
-/* Creates nothing, as the job's processes will have other names. */
+/* Does not create the file, as %p, %h and %r will expand differently in the job. */
 static void check_stats_file(const char *pattern)
 {
     char path[PATH_MAX];
@@ -114,7 +114,7 @@ bool check_settings(void)
     struct pincache_stats stats;
     const bool valid = environment_parse(&environment, complain) == 0;
 
-    /* The findings say all that the library would print, and the trials must leave no statistics behind. */
+    /* The library's messages would only repeat the findings, and the trials must leave no statistics behind. */
     setenv("PINCACHE_LOG", "off", 1);
     unsetenv("PINCACHE_STATS");
     unsetenv("PINCACHE_STATS_FILE");

@@ -1,20 +1,9 @@
-/* The checks try the library itself, wherever they can, instead of guessing what it would do. */
+/* Trial caches. Wherever it can, a check tries the library itself instead of guessing what it would do. */
 #include <sys/mman.h>
 
 #include "base/backend.h"
 #include "checks.h"
-
-static int pin_nothing(void *context, struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
-static int unpin_nothing(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
+#include "support/null_backend.h"
 
 int trial_open(enum pincache_monitor monitor, struct pincache **cache)
 {

@@ -22,7 +22,7 @@ static int try_ring(void)
     return error;
 }
 
-/* Asks the kernel itself, as the answer does not depend on the cache. */
+/* Whether io_uring takes @byte as a fixed buffer. No cache is used, as only the kernel decides that. */
 static bool takes(void *byte)
 {
     struct io_uring ring;

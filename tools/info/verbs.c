@@ -49,7 +49,7 @@ static void check_device(struct ibv_device *device)
         finding("rdma", STATUS_NOTE, "%s registers memory, but has no active port", name);
         finding_remedy("Check the cable, the network interface and, on InfiniBand, the subnet manager.");
     } else {
-        finding("rdma", STATUS_OK, "%s registers memory, and has %u active port%s", name, ports, ports == 1 ? "" : "s");
+        finding("rdma", STATUS_OK, "%s registers memory, and has %u active port%s", name, ports, plural(ports, "s"));
     }
     finding_text("device", name);
     finding_flag("works", context && !error);

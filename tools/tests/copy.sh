@@ -20,7 +20,7 @@ copy() {
     timeout 200 "${wrapper[@]}" "$program" --backend "$backend" "$@" >out 2>err
 }
 
-# refused STATUS MESSAGE ARGUMENT...: it says why, prints no result and leaves the directory as it was.
+# refused STATUS MESSAGE ARGUMENT...: the program exits with STATUS, says MESSAGE, prints no result and changes no file.
 refused() {
     local wanted=$1 message=$2 status=0
     shift 2

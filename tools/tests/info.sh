@@ -9,7 +9,8 @@ build=$1
 info=$build/pincache-info
 restricted=$build/tools/restricted
 
-# finds STATUS TOPIC JQ-CONDITION [COMMAND...]: under COMMAND it exits with STATUS, and has such a finding.
+# finds STATUS TOPIC JQ-CONDITION [COMMAND...]: run under COMMAND, pincache-info exits with STATUS, and has a finding on
+# TOPIC that meets the condition.
 finds() {
     local status=0
     "${@:4}" "$info" --json >"$work/json" 2>"$work/stderr" || status=$?

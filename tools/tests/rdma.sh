@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: rdma.sh BUILD-DIRECTORY
 #
-# pincache-info in the guest, whose device it takes away step by step. So it runs last.
+# pincache-info in the QEMU guest. This script breaks the guest's RDMA device step by step, so it must run last.
 # shellcheck source=packaging/tests/common.sh
 . packaging/tests/common.sh
 

@@ -7,7 +7,7 @@
 #include "support/deny.h"
 #include "support/harness.h"
 
-/* It fails for those who never had it. */
+/* The call fails for an ordinary user, who lacks the capability anyway. */
 static void deny_ipc_lock(void)
 {
     prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK, 0, 0, 0);
