@@ -3,6 +3,7 @@
 #include <pincache/pincache.h>
 
 #include "support/harness.h"
+#include "support/null_backend.h"
 
 #define FIND(library, name) ((__typeof__(name) *)dlsym(library, #name))
 
@@ -15,12 +16,6 @@ static int count_pin(void *pins, struct pincache_region *region)
 {
     (void)region;
     tally(pins);
-    return 0;
-}
-
-static int ignore_unpin(void *pins, const struct pincache_region *region)
-{
-    (void)pins, (void)region;
     return 0;
 }
 
@@ -40,13 +35,13 @@ static void touch(void *library, struct pincache *cache, const char *page)
     FIND(library, pincache_release)(lease);
 }
 
-/* The thread exits after the unload, which runs the library's destructor for it. */
+/* This thread exits after the dlclose(), and its exit runs the library's destructor of thread-specific data. */
 static void *load_use_unload(void *unused)
 {
     void *const library = dlopen(path, RTLD_LAZY);
     counter pins = 0;
     const struct pincache_backend backend = {
-        .struct_size = sizeof(backend), .context = (void *)&pins, .pin = count_pin, .unpin = ignore_unpin};
+        .struct_size = sizeof(backend), .context = (void *)&pins, .pin = count_pin, .unpin = unpin_nothing};
     struct pincache *cache;
 
     (void)unused;
@@ -74,7 +69,7 @@ TEST(test_loading_and_unloading_beside_unmaps)
     for (size_t round = 0; round < shrunk(200); round++)
         join(spawn(load_use_unload, NULL));
     crew_stop(&crew);
-    /* They are still watched, so somebody must still be reading the events. */
+    /* These mappings are still watched, so an unmap would hang if no thread were left to read its event. */
     for (size_t i = 0; i <= THREADS; i++)
         unmap_pages(memory[i], 1);
 }

@@ -1,6 +1,4 @@
 /* pincache_acquire_async: the caller waits neither for a pin nor for room. */
-#include <poll.h>
-
 #include "limit/full_backend.h"
 
 struct completion {
@@ -29,15 +27,10 @@ static int submit(struct recorder *recorder, const void *addr, size_t length, st
     return pincache_acquire_async(recorder->cache, addr, length, 0, complete, completion, &completion->lease);
 }
 
-static bool readable(struct recorder *recorder, int milliseconds)
-{
-    return poll(&(struct pollfd){.fd = pincache_fd(recorder->cache), .events = POLLIN}, 1, milliseconds) == 1;
-}
-
 /* Only the descriptor wakes this loop, so a signal that is lost fails the test by its deadline. */
 static int await(struct completion *completion)
 {
-    while (!completion->calls && readable(completion->recorder, -1))
+    while (!completion->calls && fd_turns_readable(completion->recorder, -1))
         pincache_progress(completion->recorder->cache, 0);
     assert_int_equal(completion->calls, 1);
     return completion->error;
@@ -52,11 +45,6 @@ static void stays_waiting(struct completion *completion)
     assert_int_equal(completion->calls, 0);
 }
 
-static int pin_at_stop(struct recorder *recorder, struct registration *registration)
-{
-    return stop_in_unpin(recorder, registration);
-}
-
 TEST(test_a_miss_is_pinned_elsewhere_and_completes_inside_progress)
 {
     for (enum pincache_reclaim reclaim = 0; reclaim <= PINCACHE_RECLAIM_MANUAL; reclaim++) {
@@ -64,16 +52,16 @@ TEST(test_a_miss_is_pinned_elsewhere_and_completes_inside_progress)
         struct completion miss, hit;
         struct stop stop = {0};
 
-        recorder->on_pin = pin_at_stop;
+        recorder->on_pin = stop_in_pin;
         recorder->shared = &stop;
         assert_int_equal(submit(recorder, fake_page(0), PAGE, &miss), -EINPROGRESS);
         WAIT_UNTIL(get(&stop.arrived));
         stays_waiting(&miss);
-        assert_false(readable(recorder, 0));
+        assert_false(fd_turns_readable(recorder, 0));
         assert_int_equal(pincache_close(recorder->cache), -EBUSY);
 
         set(&stop.open, 1);
-        assert_true(readable(recorder, -1));
+        assert_true(fd_turns_readable(recorder, -1));
         assert_int_equal(pincache_flush(recorder->cache), 0);
         assert_int_equal(miss.calls, 0);
         assert_int_equal(await(&miss), 0);
@@ -87,6 +75,7 @@ TEST(test_a_miss_is_pinned_elsewhere_and_completes_inside_progress)
     }
 }
 
+/* A cache that can pin four pages: by its own limit, or with @by_backend because the backend is then full. */
 static struct recorder *open_four_pages(bool by_backend, uint64_t flags, enum pincache_reclaim reclaim,
                                         struct capacity *capacity)
 {
@@ -139,7 +128,7 @@ TEST(test_a_waiting_request_has_no_deadline)
     struct completion waiter;
 
     assert_int_equal(submit(recorder, lone_page(1), PAGE, &waiter), -EINPROGRESS);
-    assert_false(readable(recorder, 1200));
+    assert_false(fd_turns_readable(recorder, 1200));
     pincache_release(held);
     assert_int_equal(await(&waiter), 0);
     pincache_release(waiter.lease);
@@ -189,7 +178,7 @@ TEST(test_a_backend_with_its_own_threads_is_called_only_by_progress)
     give_it_time();
     assert_int_equal(get(&recorder->pins), 0);
     assert_int_equal(await(&completion), 0);
-    assert_false(readable(recorder, 5));
+    assert_false(fd_turns_readable(recorder, 5));
     pincache_release(completion.lease);
     recorder_close(recorder);
 }
@@ -229,7 +218,7 @@ TEST(test_force_close_cancels_what_is_finished_and_what_waits)
 
     for (size_t i = 0; i < ARRAY_SIZE(completions); i++)
         assert_int_equal(submit(recorder, lone_page(i), PAGE, &completions[i]), -EINPROGRESS);
-    assert_true(readable(recorder, -1));
+    assert_true(fd_turns_readable(recorder, -1));
     assert_int_equal(pincache_force_close(recorder->cache), 0);
     for (size_t i = 0; i < ARRAY_SIZE(completions); i++) {
         assert_true(completions[i].calls == 1 && completions[i].error == -ECANCELED);

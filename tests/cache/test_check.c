@@ -9,15 +9,6 @@ static struct recorder *open_checked(void)
     return recorder;
 }
 
-static size_t times_in(const char *text, const char *part)
-{
-    size_t count = 0;
-
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 TEST(test_a_double_release_is_named_and_does_not_end_a_later_lease)
 {
     const unsigned kinds[] = {0, PINCACHE_UNCACHED};
@@ -33,8 +24,8 @@ TEST(test_a_double_release_is_named_and_does_not_end_a_later_lease)
         const int revoked = pincache_revoke(first);
         const struct pincache_lease *const retained = pincache_retain(first);
         const char *const said = capture_end();
-        assert_int_equal(times_in(said, "which is not a lease"), 3);
-        assert_int_equal(times_in(said, "(test_check+0x") >= 3, true);
+        assert_int_equal(occurrences(said, "which is not a lease"), 3);
+        assert_int_equal(occurrences(said, "(test_check+0x") >= 3, true);
         assert_true(revoked == -EINVAL && !retained);
 
         assert_int_equal(pincache_flush(recorder->cache), 0);
@@ -54,7 +45,7 @@ TEST(test_a_foreign_pointer_is_named_and_not_written_to)
     pincache_release((struct pincache_lease *)words);
     pincache_release((struct pincache_lease *)((char *)words + 1));
     pincache_release(NULL);
-    assert_int_equal(times_in(capture_end(), "ignored a release"), 2);
+    assert_int_equal(occurrences(capture_end(), "ignored a release"), 2);
     for (size_t i = 0; i < ARRAY_SIZE(words); i++)
         assert_int_equal(words[i], 0x5555555555555555);
     recorder_close(recorder);
@@ -96,8 +87,8 @@ TEST(test_close_names_the_callers_of_the_leases_that_are_out)
     const int error = pincache_close(recorder->cache);
     const char *const said = capture_end();
     assert_int_equal(error, -EBUSY);
-    assert_int_equal(times_in(said, "is still out; it was taken by"), 20);
-    assert_true(times_in(said, "(test_check+0x") >= 20);
+    assert_int_equal(occurrences(said, "is still out; it was taken by"), 20);
+    assert_true(occurrences(said, "(test_check+0x") >= 20);
     assert_non_null(strstr(said, "5 more leases"));
     assert_int_equal(pincache_force_close(recorder->cache), 0);
     free(recorder);

@@ -4,7 +4,7 @@
 
 #include "support/recorder.h"
 
-/* A stand-in for the allocator's lock, and a watch on the real allocator while this thread holds it. */
+/* The lock of a pretend allocator. Any real allocation by a thread that is inside_allocator is counted. */
 static pthread_mutex_t allocator_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local volatile bool inside_allocator;
 static counter nested_allocations;
@@ -79,7 +79,7 @@ TEST(test_an_allocator_invalidates_under_its_lock_as_a_threads_first_call)
 {
     struct crew crew;
 
-    /* At the level that says the most. */
+    /* Even at the most verbose level, an invalidation must not print. */
     capture_begin();
     setenv("PINCACHE_LOG", "debug", 1);
     struct recorder *const recorder = open_threaded();
@@ -94,7 +94,7 @@ TEST(test_an_allocator_invalidates_under_its_lock_as_a_threads_first_call)
     assert_non_null(strstr(capture_end(), "recorder: pin "));
     assert_int_equal(get(&nested_allocations), 0);
 
-    /* The watch itself works. */
+    /* Check that an allocation would have been counted. */
     inside_allocator = true;
     void *volatile const block = malloc(1);
     inside_allocator = false;
@@ -192,12 +192,6 @@ TEST(test_close_ends_even_if_every_unpin_pins_again)
     use(recorder, lone_page(0), PAGE, 0);
     recorder_close(recorder);
     assert_int_equal(last_result, -ESHUTDOWN);
-}
-
-static void *use_page_zero(void *recorder)
-{
-    use(recorder, lone_page(0), PAGE, 0);
-    return NULL;
 }
 
 static int arrive_and_lock(struct recorder *recorder, struct registration *registration)

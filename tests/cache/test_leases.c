@@ -102,7 +102,7 @@ enum { BUFFERS = 8 };
 struct churn {
     struct recorder *recorder;
     counter generation[BUFFERS];  /* raised before each invalidation */
-    counter invalidated[BUFFERS]; /* and this after it */
+    counter invalidated[BUFFERS]; /* set to that generation after the invalidation */
     _Atomic(struct pincache_lease *) mailbox;
 };
 

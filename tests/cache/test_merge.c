@@ -196,11 +196,11 @@ TEST(test_the_kernel_monitor_sees_the_added_pages_go)
     recorder_close(recorder);
 }
 
-/* Threads own every third page. A page's generation rises after its invalidation, as its pages would go. */
+/* Each thread owns every third page. A page's generation rises after its invalidation, as in a real discard. */
 enum { OWNERS = 3, OWNED_PAGES = 6 };
 static counter generations[OWNED_PAGES];
 
-static int note_generations(struct recorder *recorder, struct registration *registration)
+static int note_owned_generations(struct recorder *recorder, struct registration *registration)
 {
     (void)recorder;
     for (size_t page = 0; page < OWNED_PAGES; page++)
@@ -231,7 +231,7 @@ TEST(test_no_hit_is_stale_while_neighbours_merge_over_pages_that_go)
     struct recorder *const recorder = open_threaded();
     struct crew crew;
 
-    recorder->on_pin = note_generations;
+    recorder->on_pin = note_owned_generations;
     crew_start(&crew, OWNERS, use_and_discard_own_pages, recorder);
     crew_join(&crew);
     recorder_close(recorder);

@@ -11,7 +11,7 @@ struct filling {
     size_t count;
 };
 
-/* Under a read section nothing is reused, so the first chunk runs out for deletes too. */
+/* The read section keeps replaced nodes from being reused, so once the slab is full even a delete fails. */
 static void *fill_tree(void *argument)
 {
     struct filling *const filling = argument;

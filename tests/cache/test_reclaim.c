@@ -1,13 +1,7 @@
 /* Who unpins dead regions and when: progress, the descriptor, the thread, flush and close. */
 #include <pincache/tree.h>
-#include <poll.h>
 
 #include "support/recorder.h"
-
-static bool readable(struct recorder *recorder, int milliseconds)
-{
-    return poll(&(struct pollfd){.fd = pincache_fd(recorder->cache), .events = POLLIN}, 1, milliseconds) == 1;
-}
 
 static void make_dead(struct recorder *recorder, size_t count)
 {
@@ -20,17 +14,17 @@ TEST(test_manual_unpins_only_in_progress_and_within_its_budget)
 {
     struct recorder *const recorder = open_manual();
 
-    assert_false(readable(recorder, 0));
+    assert_false(fd_turns_readable(recorder, 0));
     make_dead(recorder, 1000);
-    assert_true(readable(recorder, 0));
+    assert_true(fd_turns_readable(recorder, 0));
     give_it_time();
     assert_int_equal(pincache_progress(recorder->cache, 0), 0);
     assert_int_equal(get(&recorder->unpins), 0);
     assert_int_equal(pincache_progress(recorder->cache, 300), 300);
     assert_int_equal(get(&recorder->unpins), 300);
-    assert_true(readable(recorder, 0));
+    assert_true(fd_turns_readable(recorder, 0));
     assert_int_equal(pincache_progress(recorder->cache, UINT32_MAX), 700);
-    assert_false(readable(recorder, 20));
+    assert_false(fd_turns_readable(recorder, 20));
     recorder_close(recorder);
 }
 
@@ -42,15 +36,15 @@ TEST(test_the_descriptor_backs_off_while_a_dead_region_is_leased)
 
     pincache_invalidate(recorder->cache, fake_page(0), PAGE);
     for (int wakes = 0; wakes < 8; wakes++) {
-        assert_true(readable(recorder, -1));
+        assert_true(fd_turns_readable(recorder, -1));
         assert_int_equal(pincache_progress(recorder->cache, 1), 0);
     }
     /* 1 + 2 + ... + 64 ms. A slow machine only makes it longer. */
     assert_true(seconds_now() - start >= 0.127);
     pincache_release(lease);
-    assert_true(readable(recorder, -1));
+    assert_true(fd_turns_readable(recorder, -1));
     assert_int_equal(pincache_progress(recorder->cache, 1), 1);
-    assert_false(readable(recorder, 120));
+    assert_false(fd_turns_readable(recorder, 120));
     recorder_close(recorder);
 }
 
@@ -60,7 +54,7 @@ TEST(test_manual_queues_a_region_pinned_for_one_use)
 
     use(recorder, fake_page(0), PAGE, 0);
     assert_int_equal(get(&recorder->unpins), 0);
-    assert_true(readable(recorder, 0));
+    assert_true(fd_turns_readable(recorder, 0));
     assert_int_equal(pincache_progress(recorder->cache, 5), 1);
     recorder_close(recorder);
 }
@@ -113,7 +107,7 @@ TEST(test_a_failed_unpin_keeps_its_charge_and_is_retried)
     assert_int_equal(stats_of(recorder->cache).pinned_bytes, 2 * PAGE);
     assert_false(is_cached(recorder, fake_page(0), PAGE, 0));
     set(&failing, 0);
-    assert_true(readable(recorder, -1));
+    assert_true(fd_turns_readable(recorder, -1));
     assert_int_equal(pincache_progress(recorder->cache, 1), 1);
     recorder_close(recorder);
 }
@@ -137,12 +131,6 @@ static void *flush_and_count(void *argument)
     struct recorder *const recorder = argument;
 
     CHECK(pincache_flush(recorder->cache) == 0 && get(&recorder->unpins) == 1);
-    return NULL;
-}
-
-static void *close_cache(void *recorder)
-{
-    recorder_close(recorder);
     return NULL;
 }
 
@@ -170,7 +158,7 @@ TEST(test_flush_waits_for_another_threads_unpin)
 
 TEST(test_close_waits_for_another_threads_unpin)
 {
-    race_with_an_unpin(close_cache);
+    race_with_an_unpin(close_recorder);
 }
 
 TEST(test_close_refuses_any_kind_of_lease_and_changes_nothing)
@@ -246,7 +234,7 @@ TEST(test_close_with_every_unpin_failing_returns_and_leaks_nothing)
         close_with_every_unpin_failing();
     unsetenv("PINCACHE_LOG");
     assert_int_equal(open_descriptors(), descriptors);
-    /* The least of a cache's mappings is 16 KiB. A sanitizer maps memory of its own. */
+    /* A cache's smallest mapping is 16 KiB, so 100 leaks would exceed this. A sanitizer maps memory of its own. */
     if (!SANITIZED)
         assert_in_range(status_of("VmSize"), 0, mapped + 1000);
 }

@@ -188,7 +188,7 @@ TEST(test_without_a_monitor_only_stable_memory_is_cached)
     recorder_close(recorder);
 }
 
-/* Enough regions to outgrow the hint table several times, of every grain, looked up at every kind of offset. */
+/* Enough regions to outgrow the hint table several times, in many size classes, looked up at random offsets. */
 TEST(test_random_requests_agree_with_a_plain_table)
 {
     enum { BUFFERS = 5000, SPACING = 128 };

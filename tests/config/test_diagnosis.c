@@ -11,15 +11,6 @@
 
 static char directory[] = "/tmp/pincache-test-XXXXXX", path[PATH_MAX];
 
-static size_t occurrences(const char *text, const char *word)
-{
-    size_t count = 0;
-
-    for (; (text = strstr(text, word)); text++)
-        count++;
-    return count;
-}
-
 static void assert_has(const char *text, const char *word)
 {
     if (!strstr(text, word))
@@ -78,7 +69,7 @@ static void use_often(struct recorder *recorder, const void *addr, unsigned flag
         use(recorder, addr, 100, flags);
 }
 
-/* What is said while @addr is used @times. */
+/* What a cache prints on stderr while @addr is used @times. */
 static const char *said_of(enum pincache_monitor monitor, const void *addr, unsigned flags, size_t times)
 {
     struct recorder *const recorder = recorder_open(monitor, PINCACHE_RECLAIM_THREAD);
@@ -287,7 +278,10 @@ static int pin_for_ever(struct recorder *recorder, struct registration *registra
     return pause();
 }
 
-/* Takes every low descriptor for a file of its own, hits until a line has shown that, and gets stuck in a pin. */
+/*
+ * Points the low descriptors at a file of its own, all but one that contents() needs. Checks that the next line of
+ * statistics does not land in that file. Then hits once more, and gets stuck in a pin.
+ */
 static void shuffle_hit_and_hang(void)
 {
     struct recorder *const recorder = open_manual(), *const unused = open_manual();
@@ -324,7 +318,7 @@ static void do_nothing(void)
 {
 }
 
-/* Not on the recorder, whose handles would be leaks. */
+/* Does not use the recorder, as ASan would report its handles as leaks. */
 static void use_two_caches_fork_and_never_close(void)
 {
     const struct pincache_backend backend = {sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};

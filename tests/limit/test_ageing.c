@@ -1,6 +1,5 @@
 /* Regions that go unused for max_idle_ms are unpinned, and no others. */
 #include <limits.h>
-#include <poll.h>
 
 #include "support/recorder.h"
 
@@ -66,7 +65,7 @@ TEST(test_hits_and_leases_keep_a_region_and_its_age_counts_from_the_release)
     pincache_release(first);
     use(recorder, lone_page(2), PAGE, 0);
     use(recorder, lone_page(3), PAGE, 0);
-    /* The region that is hit is the older of these two, so it would go first. */
+    /* Page 2's region is older than page 3's, so only these hits keep it from expiring first. */
     WAIT_UNTIL(use(recorder, lone_page(2), PAGE, 0) && times_unpinned(recorder, 4));
     assert_int_equal(get(&recorder->unpins), 1);
 
@@ -84,7 +83,7 @@ TEST(test_under_manual_reclaim_the_descriptor_tells_of_old_regions_and_progress_
     struct recorder *const recorder = open_ageing(IDLE_MS, 0, PINCACHE_RECLAIM_MANUAL);
 
     use(recorder, fake_page(0), PAGE, 0);
-    assert_int_equal(poll(&(struct pollfd){.fd = pincache_fd(recorder->cache), .events = POLLIN}, 1, -1), 1);
+    assert_true(fd_turns_readable(recorder, -1));
     assert_int_equal(get(&recorder->unpins), 0);
     assert_int_equal(pincache_progress(recorder->cache, 1), 1);
     recorder_close(recorder);

@@ -57,13 +57,6 @@ static void *lease_two_pages(void *recorder)
     return lease;
 }
 
-static void *release_soon(void *lease)
-{
-    give_it_time();
-    pincache_release(lease);
-    return NULL;
-}
-
 TEST(test_a_request_waits_for_a_siblings_lease_that_merging_has_widened)
 {
     struct capacity capacity = {.limit = 3, .error = -ENOMEM};
@@ -138,12 +131,6 @@ static int give_pages_late(struct recorder *recorder, const struct registration 
     bump(&in_unpin);
     give_it_time();
     return give_pages(recorder, registration);
-}
-
-static void *close_recorder(void *recorder)
-{
-    recorder_close(recorder);
-    return NULL;
 }
 
 TEST(test_a_request_waits_for_the_room_of_a_sibling_that_is_closing)

@@ -1,7 +1,7 @@
 /*
- * No cost grows with the regions that are leased or dead, nor with threads or windows of the past.
+ * No call gets slower with the number of leased or dead regions, of threads that have exited, or of earlier windows.
  *
- * These tests read no clock. Each repeats a call so often that a cost in proportion would pass the test's deadline.
+ * These tests read no clock. Each repeats a call so often that a linear cost would make the test miss its deadline.
  */
 #include <pincache/tree.h>
 
@@ -14,7 +14,7 @@ static size_t scaled(size_t count)
     return SANITIZED ? count / 10 : count;
 }
 
-/* Leases that come from hits, of which the eviction hand knows nothing at first. */
+/* The leases come from hits, so the CLOCK hand learns of each only when it reaches that region. */
 static struct pincache_lease **lease_many(struct recorder *recorder, size_t count)
 {
     struct pincache_lease **const leases = calloc(count, sizeof(struct pincache_lease *));

@@ -151,7 +151,7 @@ struct contest {
     size_t most_pages, rounds;
 };
 
-/* Each way to hold one lease, on buffers that overlap, touch and are invalidated. */
+/* Holds one lease at a time, of every kind, on buffers that overlap, touch and are invalidated. */
 static void hold_one_lease_at_a_time(struct crew *crew, size_t index)
 {
     const struct contest *const contest = crew->shared;
@@ -278,18 +278,13 @@ static void *lease_page_zero(void *recorder)
     return lease_on(recorder, fake_page(0), PAGE, 0);
 }
 
-static int pin_slowly(struct recorder *recorder, struct registration *registration)
-{
-    return stop_in_unpin(recorder, registration);
-}
-
 TEST(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region)
 {
     struct recorder *const recorder = open_limited(0, 1, MANUAL);
     struct stop stop = {0};
     void *lease;
 
-    recorder->on_pin = pin_slowly;
+    recorder->on_pin = stop_in_pin;
     recorder->shared = &stop;
     const pthread_t thread = spawn(lease_page_zero, recorder);
     WAIT_UNTIL(get(&stop.arrived));
@@ -300,13 +295,6 @@ TEST(test_a_request_does_not_wait_for_another_threads_pin_even_of_a_dead_region)
     assert_int_equal(pthread_join(thread, &lease), 0);
     pincache_release(lease);
     recorder_close(recorder);
-}
-
-static void *release_soon(void *lease)
-{
-    give_it_time();
-    pincache_release(lease);
-    return NULL;
 }
 
 TEST(test_a_thread_does_not_wait_for_its_own_lease_on_a_merged_region)

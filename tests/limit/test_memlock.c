@@ -15,7 +15,7 @@ enum kind { VERBS, RING, SINGLE_ISSUER_RING };
 static struct device device;
 static char *memory;
 
-/* All of it goes with the child. */
+/* Runs in a child process, so the device and the rings need no closing. */
 static struct pincache *open_kind(enum kind kind, size_t max_bytes)
 {
     const struct pincache_config config = {sizeof(config), .monitor = PINCACHE_MONITOR_HOST, .max_bytes = max_bytes};
@@ -46,7 +46,7 @@ static int use_pieces(struct pincache *cache, size_t first, size_t count)
     return error;
 }
 
-/* Under a user id of its own, as io_uring shares the limit among all of a user's processes. */
+/* Takes a user id of its own, as io_uring shares the limit among all of a user's processes. */
 static void become_limited(void)
 {
     memory = map_pages(4 * LIMIT / PAGE);

@@ -1,4 +1,7 @@
-/* A request that lacks room has one deadline, holds nothing across its pin, and waits for its own buffer. */
+/*
+ * A request that lacks quota has one deadline, holds up no other request during its pin, and waits for another thread
+ * that is pinning the same buffer.
+ */
 #include "limit/full_backend.h"
 
 static int refuse_large(struct recorder *recorder, struct registration *registration)
@@ -72,12 +75,6 @@ static int refuse_then_stall(struct recorder *recorder, struct registration *reg
     return 0;
 }
 
-static void *use_page_zero(void *recorder)
-{
-    use(recorder, fake_page(0), PAGE, 0);
-    return NULL;
-}
-
 TEST(test_a_slow_pin_after_many_refusals_makes_no_other_miss_wait_or_evict)
 {
     struct recorder *const recorder = open_manual();
@@ -90,7 +87,7 @@ TEST(test_a_slow_pin_after_many_refusals_makes_no_other_miss_wait_or_evict)
     const pthread_t thread = spawn(use_page_zero, recorder);
     WAIT_UNTIL(get(&stubborn.stop.arrived));
 
-    /* Misses that each waited for a second would pass the test's deadline. */
+    /* If each of these misses waited for a second, the test would miss its deadline. */
     const uint64_t evictions = stats_of(recorder->cache).evictions;
     for (size_t i = 0; i < 1000; i++)
         use(recorder, lone_page(10000 + i), PAGE, 0);
@@ -107,7 +104,7 @@ static int unpin_slowly(struct recorder *recorder, const struct registration *re
     return give_pages(recorder, registration);
 }
 
-/* The first round takes over a second and is not enough, so a deadline that counted it would end the request. */
+/* The first round of eviction takes over a second and frees too little. The request must still get a second round. */
 TEST(test_time_in_its_own_unpins_does_not_count_against_a_request)
 {
     struct capacity capacity = {.limit = 8, .error = -ENOMEM};
@@ -136,7 +133,7 @@ TEST(test_a_request_that_can_never_fit_ends_beside_a_sibling_that_keeps_unpinnin
         crew_start(&crew, 1, keep_unpinning, sibling);
         WAIT_UNTIL(get(&sibling->unpins));
         assert_int_equal(try_use(recorder, fake_page(0), 2 * MIB, 0), -ENOMEM);
-        /* It asks every 20 ms for four seconds where room comes back late, and else at most 258 times. */
+        /* If the backend lingers, the request pins every 20 ms for four seconds. Otherwise it makes up to 258 tries. */
         assert_in_range(stats_of(recorder->cache).pin_failures, 1, 258);
         assert_int_equal(stats_of(recorder->cache).refusals, 1);
         crew_stop(&crew);

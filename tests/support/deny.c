@@ -54,6 +54,6 @@ void deny_probe(void)
 
 void deny_mmap(void)
 {
-    /* Only the size with which a slab grows: a huge page, and as much again to align it. A sanitizer needs its own. */
+    /* A slab grows by mapping a huge page, and as much again to align it. Other sizes must work, for sanitizers. */
     deny(SYS_mmap, 1, UINT32_MAX, 4 * MIB, ENOMEM);
 }

@@ -8,13 +8,13 @@ void deny_userfaultfd(void);
 /* Registering for expedited barriers fails. liburcu has registered at load, and goes on using them. */
 void deny_membarrier(void);
 
-/* The whole call, for a program that is yet to load: liburcu aborts if only a part is missing then. */
+/* Every membarrier call fails. Use this before an exec: liburcu aborts at load if only the registration fails. */
 void deny_all_membarriers(void);
 
 /* As before Linux 6.11. */
 void deny_procmap_query(void);
 
-/* The in-flight probe always answers that nothing is in flight. */
+/* The kernel monitor's probe always answers that no event is pending. */
 void deny_probe(void);
 
 /* The library's slabs cannot grow, as when memory has run out. */

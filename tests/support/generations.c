@@ -3,7 +3,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-/* A merged region has other threads' pages, which may be gone. So the kernel reads them, as it would to pin them. */
+/* A merged region has other threads' pages, which may be unmapped. process_vm_readv then fails as a real pin would. */
 int note_generations(struct recorder *recorder, struct registration *registration)
 {
     char *const first = (char *)((uintptr_t)registration->region.addr & -PAGE);

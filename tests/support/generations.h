@@ -1,10 +1,13 @@
-/* An oracle for stale hits. Each buffer has a generation in a word of its page, which each registration notes. */
+/*
+ * An oracle for stale hits. The test writes a new generation number into a word of each new buffer, and each pin notes
+ * the numbers in its pages. A lease whose noted number is not the buffer's is stale.
+ */
 #ifndef TESTS_GENERATIONS_H
 #define TESTS_GENERATIONS_H
 
 #include "recorder.h"
 
-/* Past the header of a block. */
+/* Past the header that malloc puts at the start of a mapped block. */
 enum { GENERATION_OFFSET = 64 };
 
 static inline uint64_t *generation_word(const char *memory)

@@ -206,8 +206,8 @@ void in_child(void (*body)(void *argument), void *argument)
 }
 
 /*
- * The kernel gives each new mapping the highest gap that fits. So below a very large gap, a hole that a test leaves for
- * a moment is not taken by some other thread.
+ * Tests unmap a range and map it again, and no other thread may take the hole in between. The kernel puts a new mapping
+ * at the top of the highest gap that fits, so the bottom of a very large gap is safe.
  */
 static void find_quiet_area(void)
 {
@@ -258,6 +258,15 @@ const char *capture_end(void)
     CHECK(length >= 0 && close(real_stderr) == 0 && close(captured) == 0);
     text[length] = '\0';
     return text;
+}
+
+size_t occurrences(const char *text, const char *part)
+{
+    size_t count = 0;
+
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
 }
 
 size_t status_of(const char *field)

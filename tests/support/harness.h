@@ -4,7 +4,7 @@
  * Environment:
  * - TEST_SEED repeats a run. Every program that draws numbers prints its seed.
  * - TEST_ONLY runs only the tests whose names match this pattern.
- * - TEST_RESTRICT is no-membarrier, no-procmap-query, ordinary-user, or ucx-bistro or ucx-reloc for UCX's hooks.
+ * - TEST_RESTRICT is no-membarrier, no-procmap-query, ordinary-user, or ucx-bistro or ucx-reloc to install UCX's hooks.
  * - TEST_HOOKS is 1 or 0: whether libpincache-hooks must be in force.
  * - TEST_REQUIRE names facilities of lacks(), such as verbs or monitor, whose absence is a failure instead of a skip.
  * - TEST_SHRINK divides the lengths of the long loops, for slow machines.
@@ -44,20 +44,22 @@
 void harness_init(void);
 int harness_start_deadline(void **state);
 
-/* cmocka's assertions jump, which only the main thread may do. This one ends the process, from anywhere. */
+/* cmocka's assertions call longjmp, so only the main thread may use them. CHECK ends the process from any thread. */
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(__FILE__, __LINE__, #condition))
 _Noreturn void check_failed(const char *file, int line, const char *condition);
 
 /* Skip the running test, or fail it if TEST_REQUIRE names @facility. */
 _Noreturn void lacks(const char *facility, int error);
 
-/* The same for a program that is not cmocka's: if @error is not 0, print the skip or end the process. */
+/* For a program without cmocka. If @error is not 0, print a skip and return false, or exit if @facility is required. */
 bool works_here(const char *facility, int error);
 
 /* Whether TEST_REQUIRE names @facility. */
 bool is_required(const char *facility);
 
+/* @count divided by TEST_SHRINK. */
 size_t shrunk(size_t count);
+
 double seconds_now(void);
 
 /* Each stream gives the same numbers for the same seed. */
@@ -69,7 +71,7 @@ struct random random_stream(uint64_t stream);
 uint64_t random_next(struct random *random);
 uint64_t random_below(struct random *random, uint64_t limit);
 
-/* A number through which threads tell each other how far they are. Every set or bump pairs with every get. */
+/* A number through which threads tell each other how far they are. set() and bump() release, and get() acquires. */
 typedef _Atomic uint64_t counter;
 
 static inline uint64_t get(const counter *number)
@@ -87,7 +89,7 @@ static inline uint64_t bump(counter *number)
     return atomic_fetch_add_explicit(number, 1, memory_order_acq_rel) + 1;
 }
 
-/* The same, for counting in code under test, where an ordering of the test's own could hide a race from TSan. */
+/* A relaxed bump(), for callbacks of the code under test. An ordering there could hide a real race from TSan. */
 static inline uint64_t tally(counter *number)
 {
     return atomic_fetch_add_explicit(number, 1, memory_order_relaxed) + 1;
@@ -98,10 +100,10 @@ static inline uint64_t tally(counter *number)
     while (!(condition))      \
     usleep(100)
 
-/* Long enough for something that must not happen to have happened. */
+/* Sleep for 50 ms, before checking that something has not happened. */
 void give_it_time(void);
 
-/* Holds a thread at one point, to force an interleaving. Starts as zeros. */
+/* Forces an interleaving: stop_here() bumps `arrived`, and waits until the test sets `open`. Start with zeros. */
 struct stop {
     counter arrived, open;
 };
@@ -111,7 +113,7 @@ void stop_here(struct stop *stop);
 pthread_t spawn(void *(*run)(void *), void *argument);
 void join(pthread_t thread);
 
-/* @count threads, each with its index, beside the caller until crew_join(). */
+/* A group of threads that run the same body, each with its own index. */
 struct crew {
     size_t count;
     counter started;
@@ -135,7 +137,7 @@ void unmap_pages(char *memory, size_t pages);
 /* Put a new private anonymous mapping at exactly @addr, which is free. */
 void map_again(char *addr, size_t length);
 
-/* For caches whose backend never touches the memory. */
+/* The address of a page that is not mapped, for caches whose backend never touches the memory. */
 static inline char *fake_page(size_t number)
 {
     return (char *)((uintptr_t)1 << 40) + number * PAGE;
@@ -147,9 +149,11 @@ static inline char *lone_page(size_t number)
     return fake_page(2 * number);
 }
 
-/* Collects what is written to stderr, from any thread, until capture_end(). That returns it, valid until the next. */
+/* Collect what any thread writes to stderr. capture_end() returns the text, in a buffer that its next call reuses. */
 void capture_begin(void);
 const char *capture_end(void);
+
+size_t occurrences(const char *text, const char *part);
 
 /* A figure of /proc/self/status, such as "RssAnon" in KiB, or "Threads". */
 size_t status_of(const char *field);

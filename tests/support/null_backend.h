@@ -1,4 +1,4 @@
-/* Callbacks that do nothing, for a test that cannot use the recorder. */
+/* Backend callbacks that do nothing, for programs that cannot use the recorder. */
 #ifndef TESTS_NULL_BACKEND_H
 #define TESTS_NULL_BACKEND_H
 

@@ -1,8 +1,8 @@
 /*
  * A pool on a recorder, with a source of segments that checks how they come back.
  *
- * The source hands out the lowest gap of one arena, so segments touch and addresses return. The arena is inaccessible
- * unless the test asks for memory, which proves that the pool leaves it alone.
+ * The source hands out the lowest gap of one arena, so segments touch and addresses are reused. Unless a test asks
+ * otherwise, the arena is inaccessible, which proves that the pool never touches its memory.
  */
 #ifndef TESTS_POOL_RIG_H
 #define TESTS_POOL_RIG_H
@@ -27,7 +27,7 @@ struct rig {
     counter allocs, frees, freed_pinned, bytes;
 
     /* Optional; set them before other threads use the pool. */
-    size_t offset; /* of each segment from a page */
+    size_t offset; /* of each segment from a page boundary */
     size_t extra;  /* added to each size */
     bool source_empty;
     counter pin_error, unpin_error;       /* positive errnos */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
@@ -10,7 +11,7 @@ static size_t pages_of(const struct pincache_region *region)
     return ((uintptr_t)region->addr % PAGE + region->length + PAGE - 1) / PAGE;
 }
 
-/* Relaxed, so that only the library orders an unpin before the pin that takes its quota. */
+/* Relaxed, so that the recorder cannot make up for a library that fails to order an unpin before the next pin. */
 static uint64_t add(counter *number, uint64_t amount)
 {
     return atomic_fetch_add_explicit(number, amount, memory_order_relaxed) + amount;
@@ -64,7 +65,7 @@ static int record_unpin(void *context, const struct pincache_region *region)
         return error;
     if (registration->number < REMEMBERED_PINS)
         CHECK(tally(&recorder->times_unpinned[registration->number]) == 1);
-    /* Volatile, or the store would go with the free, and a plain build would not notice a late use. */
+    /* Lets a build without sanitizers notice a late use. Volatile, or the compiler drops a store before a free. */
     *(volatile uint64_t *)&registration->number = 0;
     free(registration);
     count_out(recorder, region);
@@ -123,6 +124,11 @@ struct recorder *open_limited(size_t max_bytes, size_t max_regions, enum pincach
     return recorder;
 }
 
+int stop_in_pin(struct recorder *recorder, struct registration *registration)
+{
+    return stop_in_unpin(recorder, registration);
+}
+
 int stop_in_unpin(struct recorder *recorder, const struct registration *registration)
 {
     (void)registration;
@@ -168,6 +174,30 @@ void recorder_close(struct recorder *recorder)
     CHECK(get(&recorder->pins) == get(&recorder->unpins));
     CHECK(get(&recorder->closes) == 1);
     free(recorder);
+}
+
+void *close_recorder(void *recorder)
+{
+    recorder_close(recorder);
+    return NULL;
+}
+
+void *use_page_zero(void *recorder)
+{
+    use(recorder, fake_page(0), PAGE, 0);
+    return NULL;
+}
+
+void *release_soon(void *lease)
+{
+    give_it_time();
+    pincache_release(lease);
+    return NULL;
+}
+
+bool fd_turns_readable(struct recorder *recorder, int milliseconds)
+{
+    return poll(&(struct pollfd){.fd = pincache_fd(recorder->cache), .events = POLLIN}, 1, milliseconds) == 1;
 }
 
 const struct registration *registration_of(const struct pincache_lease *lease)

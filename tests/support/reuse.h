@@ -8,8 +8,8 @@
 typedef void fill_function(struct pincache *cache, char *buffer, size_t length, char byte);
 
 /*
- * Whether the second transfer landed in the new pages; if not, none of it may have. Tried with a mapping, and with a
- * block from malloc. With @invalidate, the cache is told before the memory goes.
+ * Returns whether the transfer after the reuse landed in the new pages, and checks that it landed whole or not at all.
+ * Tries both a mapping and a block from malloc. With @invalidate, the cache is told before the memory is freed.
  */
 bool lands_after_reuse(struct pincache *cache, fill_function *fill, bool invalidate);
 
