@@ -1,32 +1,44 @@
 /*
- * Known extents: src/monitor/extents.c, and its callers in watch.c, thread.c and monitor.c.
+ * Known extents: src/monitor/extents.c, and its callers in watch.c, thread.c and monitor.c. An extent is a range that
+ * the monitor remembers as watched by its userfaultfd, so that a miss there need not register it again.
  *
- * One mapping has two pages. A learner keeps missing on the first, which stays put. The second is unmapped and mapped
- * anew, or is mapped over with no event and then invalidated. Its new owner misses on it, perhaps while the unmap's
- * event is still pending. If that miss is told that the page is known, the kernel must be watching it.
+ * One mapping has two pages. The learner keeps missing on the first page, which stays mapped. Each time, it registers
+ * the mapping and adds it to the known extents. Meanwhile the second page is replaced, in one of two ways. It is
+ * unmapped, which sends an event, and its next owner maps it anew. Or its owner maps over it in a way that sends no
+ * event, and calls pincache_invalidate(). The owner then misses on that page, perhaps while the event is still pending.
  *
- * BROKEN NO_SECOND_LOOKUP: the learner believes the look-up that it made before it registered
- * BROKEN LATE_SEQUENCE: the learner reads the sequence number after its second look-up
- * BROKEN NO_REPLAY: the learner ignores what was forgotten meanwhile
- * BROKEN NO_LOG_CHECK: the learner replays a log that has wrapped round
- * BROKEN NO_PROBE: a miss believes an extent without asking the kernel
- * BROKEN NO_PHASE: a miss believes an extent while the monitor's thread has an event in hand
- * BROKEN CHECKS_LAST: a miss reads the extents first, and makes its checks afterwards
- * BROKEN NO_OVERRUN: a thread that cannot get the lock just drops the range
- * BROKEN NO_INVALIDATE: an invalidation forgets nothing
+ * The property: if the owner's miss finds no event pending and the page known, the kernel is watching that page.
+ *
+ * BROKEN NO_SECOND_LOOKUP: the learner relies on the look-up that it made before it registered the mapping
+ * BROKEN LATE_SEQUENCE: the learner reads the sequence number after its second look-up, instead of before it registers
+ * BROKEN NO_REPLAY: the learner does not subtract the ranges that were forgotten while it asked the kernel
+ * BROKEN NO_LOG_CHECK: the learner relies on the log even when entries that it needs have been overwritten
+ * BROKEN NO_PROBE: a miss relies on an extent without asking the kernel whether an event is pending
+ * BROKEN NO_PHASE: a miss relies on an extent while the monitor's thread is in the middle of an event
+ * BROKEN CHECKS_LAST: a miss reads the extents first, and checks for pending events afterwards
+ * BROKEN NO_OVERRUN: a thread that cannot get the lock to forget a range does not set `overrun`
+ * BROKEN NO_INVALIDATE: pincache_invalidate() does not make the monitor forget the range
  */
 #define LOG_LENGTH 1
 #define ROUNDS 2
 
-/* The kernel's view of the second page. The first is mapped throughout. */
+/* The kernel's view of the second page, and whether it watches the first. */
 bool mapped = true, watchable = true, watched, first_watched;
-bool queued, in_flight;
+bool queued;    /* the unmap's event has not been read */
+bool in_flight; /* the unmapping thread is still in the kernel; this is what the probe sees */
 
-/* The library. The log says of each forgotten range whether it held the second page. */
-bool busy, known, locked, overrun, log[LOG_LENGTH];
-byte sequence;
+/* The library. */
+bool busy;            /* the monitor's thread is in the middle of an event: its phase is odd */
+bool known;           /* the known extents cover the second page */
+bool locked;
+bool overrun;         /* a thread could not get the lock to forget a range, so the next holder forgets everything */
+bool log[LOG_LENGTH]; /* for each of the last ranges to be forgotten, whether it held the second page */
+byte sequence;        /* how many ranges have been forgotten */
 
-/* The kernel joins neighbours only if both are watched or neither is, and does not have to. */
+/*
+ * Look up the first page's mapping. The result says whether that mapping holds the second page too. The kernel may join
+ * the two if both are watched or neither is, but does not have to.
+ */
 inline look_up(result)
 {
     atomic {
@@ -46,6 +58,7 @@ inline lock()
     fi
 }
 
+/* extents_forget(). `second` says whether the range holds the second page. The wait for the lock may time out. */
 inline forget(second)
 {
     if
@@ -63,6 +76,7 @@ inline forget(second)
     fi
 }
 
+/* watch_mappings(): look the mapping up, register it, look it up again, and call extents_learn(). */
 active proctype learner()
 {
     bool surveyed, found;
@@ -74,7 +88,7 @@ active proctype learner()
        round++;
        look_up(surveyed);
        since = sequence;
-       /* Registration succeeds across a hole. */
+       /* Registration succeeds even if the second page has been unmapped since the look-up. */
        atomic { first_watched = true; watched = watched || (surveyed && mapped && watchable) }
 #ifdef NO_SECOND_LOOKUP
        found = surveyed;
@@ -117,7 +131,7 @@ end:
     od
 }
 
-/* The thread that unmapped, once its event has been read. */
+/* The unmapping thread leaves the kernel at some time after its event has been read. */
 active proctype unmapper()
 {
 end:
@@ -126,12 +140,13 @@ end:
     od
 }
 
-/* Some other range, which only fills the log. */
+/* Forgets an unrelated range, which takes up an entry of the log. */
 active proctype bystander()
 {
     forget(false)
 }
 
+/* The probe, and then the check of the monitor's thread. */
 inline no_event_pending(result)
 {
 #ifdef NO_PROBE
@@ -154,13 +169,16 @@ active proctype owner()
     :: else ->
        round++;
        if
-       :: atomic { !in_flight -> mapped = false; queued = watched; in_flight = watched; watched = false }
+       :: /* Some thread unmaps the page, and the owner maps it anew, perhaps before that munmap has returned. */
+          atomic { !in_flight -> mapped = false; queued = watched; in_flight = watched; watched = false }
           atomic { mapped = true; watchable = true }
-       :: atomic { watchable = false; watched = false }
+       :: /* The owner maps over the page with no event, as shmat() does, and invalidates it. */
+          atomic { watchable = false; watched = false }
 #ifndef NO_INVALIDATE
           forget(true)
 #endif
        fi;
+       /* The miss: no_event_pending(), and then extents_cover(). */
 #ifndef CHECKS_LAST
        no_event_pending(clear);
 #endif

@@ -2,27 +2,33 @@
  * The asymmetric hazard pointers of src/rcu/hazard.h, as src/cache/search.c and reclaim.c use them, on a machine with
  * store buffers.
  *
- * Two readers follow a stale hint to one record, while it is killed, unpinned and reused, first for another range and
- * then for theirs again. A reader's stores to its hazard pointer wait in its buffer until they drain, in order, at any
- * time. A lease must be on a pinned region that fits, for as long as it is held.
+ * There is one record. The reclaimer kills it, unpins it and reuses it, again and again: for a range that the readers
+ * do not want, and then for their range again. Meanwhile two readers keep following a hint to it. A reader's stores to
+ * its hazard pointer wait in its store buffer, and reach memory in order, at any later time.
  *
- * SOUND FENCED: there is no membarrier, and readers use a real fence
- * BROKEN NO_BARRIER: the scan does not wait for the store buffers
- * BROKEN NO_RECHECK: the state is read before the hazard pointer is set
- * BROKEN FIT_FIRST: the range is read before the state
- * BROKEN COUNTS_FIRST: the counts are read before the hazard pointers
- * BROKEN FIRST_HIT_UNNOTED: a first hit does not tell reclaim that the record needs the barrier
- * BROKEN FIRST_HIT_UNCHECKED: it does, but believes the state that it read before
+ * The property: from the moment that a reader has a lease until it releases it, the record is pinned and fits the
+ * reader's request.
+ *
+ * SOUND FENCED: there is no membarrier, and a reader has a real fence after it sets its hazard pointer
+ * BROKEN NO_BARRIER: the reclaimer scans without membarrier, so a hazard pointer may still be in a store buffer
+ * BROKEN NO_RECHECK: a reader reads the state before it sets its hazard pointer, instead of after
+ * BROKEN FIT_FIRST: a reader reads the range before the state, so the record may be reused in between
+ * BROKEN COUNTS_FIRST: the reclaimer reads the count of leases before it scans the hazard pointers
+ * BROKEN FIRST_HIT_UNNOTED: a first hit does not set `ever_hit`, so the reclaimer skips the membarrier
+ * BROKEN FIRST_HIT_UNCHECKED: a first hit sets `ever_hit`, but does not check in that step that the record is live
  */
 #define READERS 2
 
-/* The record. `live`, `ever_hit` and `count` share a word. */
+/*
+ * The record. `live`, `ever_hit` and `count`, the number of counted leases, share the state word, so one atomic step
+ * may use all three. `fits` says whether the record's range is the one that the readers want.
+ */
 bool live = true, ever_hit, pinned = true, fits = true;
 byte count;
 
-bool hazard[READERS];
-chan buffer[READERS] = [2] of { bool };
-bool leased[READERS];
+bool hazard[READERS];                   /* whether the hazard pointer, as other cores see it, points to the record */
+chan buffer[READERS] = [2] of { bool }; /* the stores to it that have not reached memory */
+bool leased[READERS];                   /* only for the reclaimer's assertion */
 
 inline drain(reader)
 {
@@ -32,6 +38,7 @@ inline drain(reader)
     od
 }
 
+/* The hardware, which drains each store buffer when it pleases. */
 active [READERS] proctype memory()
 {
 end:
@@ -40,6 +47,7 @@ end:
     od
 }
 
+/* try_record() in search.c, and then the release. */
 active [READERS] proctype reader()
 {
     byte me = _pid - READERS;
@@ -48,10 +56,10 @@ active [READERS] proctype reader()
 end:
     do
     :: if
-       :: /* record_try_lease(): the thread has no hazard pointer left */
+       :: /* A counted lease, by record_try_lease(), as when the thread has no hazard pointer left. */
           atomic { live -> count++; counted = true; was_live = true }
           did_fit = fits
-       :: /* hazard_set() */
+       :: /* A hazard pointer: hazard_set(), and then the load of the state. */
 #if defined(NO_RECHECK)
           atomic { was_live = live; was_hit = ever_hit }
 #elif defined(FIT_FIRST)
@@ -65,7 +73,7 @@ end:
           atomic { was_live = live; was_hit = ever_hit }
 #endif
 #ifndef FIRST_HIT_UNNOTED
-          /* record_note_first_hit(), a read-modify-write, which drains this reader's stores first. */
+          /* record_note_first_hit(). It is a read-modify-write, so this reader's buffer drains before it. */
           if
           :: was_live && !was_hit ->
              empty(buffer[me]);
@@ -85,7 +93,7 @@ end:
        :: was_live && did_fit ->
           atomic { leased[me] = true; assert(pinned && fits) }
           if
-          :: !counted -> /* retain, and release the first lease */
+          :: !counted -> /* The lease moves to the count: pincache_retain(), and a release of the first lease. */
              count++;
              buffer[me] ! false;
              counted = true
@@ -94,6 +102,7 @@ end:
           leased[me] = false
        :: else
        fi;
+       /* The release, which also follows a record that was dead or did not fit. */
        if
        :: counted -> count--
        :: else -> buffer[me] ! false
@@ -102,6 +111,7 @@ end:
     od
 }
 
+/* record_kill(), and then sort() in reclaim.c until it finds no lease. */
 active proctype reclaimer()
 {
     bool held;
@@ -110,7 +120,7 @@ end:
     do
     :: live = false;
 #if !defined(NO_BARRIER) && !defined(FENCED)
-       /* membarrier reaches the cores one by one. */
+       /* membarrier, which a record that was never hit does without. It reaches the cores one by one. */
        if
        :: ever_hit ->
           atomic { drain(0) }
@@ -133,6 +143,7 @@ end:
           :: else
           fi
        od;
+       /* Unpin the record, give it the other range, pin it, and let it go live. */
        atomic { assert(!leased[0] && !leased[1]); pinned = false }
        atomic { fits = !fits; ever_hit = false }
        pinned = true;

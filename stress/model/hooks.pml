@@ -1,46 +1,57 @@
 /*
- * Hits without the probe: src/monitor/validation.h, and the event's range of src/monitor/checks.c.
+ * Hits that skip the probe: the validated pages of src/monitor/validation.h, and the checks of src/monitor/checks.c.
  *
- * One cached region covers three pages. The first two belong to the heir. The owner of the third unmaps or discards it.
- * After an unmap the heir may get that address at once: from mmap or malloc, or by growing its own two pages in place
- * with mremap or realloc. It then looks up a request that has bytes of the third page. Meanwhile other memory is
- * unmapped, and two threads validate entries of the table, as hits on pages that share them would. A hit by whoever has
- * the third page must be on the present one.
+ * One cached region covers three pages. A thread called the heir owns the first two. The third page's owner unmaps or
+ * discards it. After an unmap the heir may get that address at once, before the monitor has read the event: from mmap
+ * or malloc, or by growing its own two pages in place with mremap or realloc. The heir then looks up a request that has
+ * bytes of the third page. After a discard it is the owner that looks the page up.
+ *
+ * Meanwhile a bystander unmaps other memory. Two neighbours hit on other pages that share an entry of the validation
+ * table with the heir's request, so they may validate that entry.
+ *
+ * The property: once the third page has been replaced, no lookup of it hits the old region.
  *
  * SOUND UNHOOKED: there is no table, and every hit probes
- * BROKEN NO_RESET: malloc leaves the table alone
- * BROKEN NO_EARLY_EVENT: mmap leaves the invalidation to the kernel
- * BROKEN GROWTH_UNSEEN: so does mremap, when it grows a mapping in place
- * BROKEN MIDDLE_PAGE: a hit tests the middle of its request, which realloc has not reset
- * BROKEN NO_PAGE_BEFORE: realloc resets only the pages that it adds
- * BROKEN NO_MARK: a probe validates a page though a block was handed out since
- * BROKEN TWO_CHECKERS: two threads may mark an entry at once
- * BROKEN NO_PHASE: a hit on a validated page ignores the monitor's thread
- * BROKEN NO_BLANK: the last event's range is still there when the next is read
- * BROKEN RAW_MMAP: the address comes back past the wrappers, which is their blind spot
+ * BROKEN NO_RESET: the wrapper of malloc does not reset the block's pages in the table
+ * BROKEN NO_EARLY_EVENT: the wrapper of mmap does not invalidate the new mapping, and leaves that to the kernel's event
+ * BROKEN GROWTH_UNSEEN: the wrapper of mremap does not invalidate the pages by which a mapping grows in place
+ * BROKEN MIDDLE_PAGE: a hit tests the page at the middle of its request, which realloc may not have reset
+ * BROKEN NO_PAGE_BEFORE: the wrapper of realloc resets the pages that it adds, but not the one before them
+ * BROKEN NO_MARK: a thread validates an entry even if a wrapper has reset it since the probe began
+ * BROKEN TWO_CHECKERS: two threads may validate at once, so one can take the other's CHECKING for its own (ABA)
+ * BROKEN NO_PHASE: a hit does not check whether the monitor's thread is in the middle of an event
+ * BROKEN NO_BLANK: the monitor's thread still shows the previous event's range while it reads the next event
+ * BROKEN RAW_MMAP: the heir gets the address by a raw system call. The hooks really cannot see that.
  */
+
+/* The states of an entry of the table. */
 #define UNKNOWN 0
 #define CHECKING 1
 #define VALIDATED 2
 
-/* The pages: any earlier one of the heir's, its last, and the one that is lost. */
+/* The region's pages: the heir's first (or any before its last), the heir's last, and the one that is replaced. */
 #define EARLY 0
 #define LAST_OLD 1
 #define LOST 2
 
-/* What an event is about. */
+/* The range of an event: not known yet, the third page, or the bystander's memory. */
 #define BLANK 0
 #define OURS 1
 #define OTHER 2
 
-bool live = true, stale, vacant, checking;
-byte phase, shown, in_flight;
+bool live = true; /* the region */
+bool stale;       /* the third page has been replaced */
+bool vacant;      /* the third page's address is free for the heir to take */
+bool checking;    /* some thread is validating an entry */
+byte phase;       /* odd while the monitor's thread reads or delivers an event */
+byte shown;       /* the range in the monitor's event buffer, which hits may read */
+byte in_flight;   /* how many unmaps and discards are in the kernel; the probe sees whether there is any */
 
-/* The page that the heir's request will test, and its entry. No other entry matters. */
+/* The page that the heir's request will test, and that page's entry in the table. No other entry matters. */
 byte tested = LOST, entry;
-bool unread[3];
+bool unread[3]; /* by range, the events that the monitor has yet to read */
 
-/* From the call that unmaps until it returns. */
+/* The kernel's side of an unmap or a discard: queue the event, wait until the monitor has read it, and return. */
 inline send_event(what)
 {
     unread[what] = true;
@@ -48,6 +59,7 @@ inline send_event(what)
     in_flight--
 }
 
+/* serve_event() in thread.c. */
 active proctype monitor()
 {
     byte event;
@@ -56,7 +68,7 @@ end:
     do
     :: unread[OURS] || unread[OTHER] ->
        phase++;
-       /* The read lets the unmapping thread go before it fills the buffer. */
+       /* read() wakes the unmapping thread first, and only then fills the event buffer. */
        atomic {
            if
            :: unread[OURS] -> event = OURS
@@ -73,7 +85,10 @@ end:
     od
 }
 
-/* validation_covers(), or else the probe between validation_begin() and validation_end() */
+/*
+ * The first check, that no event is pending in the kernel. It passes if validation_covers() finds the page validated.
+ * Otherwise it probes, between validation_begin() and validation_end().
+ */
 inline first_check(clear)
 {
 #ifdef UNHOOKED
@@ -103,11 +118,12 @@ inline first_check(clear)
 #endif
 }
 
+/* A lookup hits if both checks pass and the region is then still live. */
 inline look_up(clear, seen)
 {
     first_check(clear);
 #ifndef NO_PHASE
-    /* The second check: the monitor's thread has no event about this region in hand. */
+    /* The second check: the monitor's thread is idle, or is busy with other memory, or has finished that event. */
     seen = phase;
     clear = clear && (seen % 2 == 0 || shown == OTHER || phase != seen);
 #endif
@@ -120,9 +136,10 @@ active proctype owner()
     byte seen;
 
     if
-    :: atomic { in_flight++; stale = true; vacant = true }
+    :: /* An unmap frees the address first, and sends its event afterwards. */
+       atomic { in_flight++; stale = true; vacant = true }
        send_event(OURS)
-    :: /* The event of a discard comes first, and leaves the address with its owner. */
+    :: /* A discard sends its event first, and drops the page afterwards. The owner keeps the address. */
        in_flight++;
        send_event(OURS);
        stale = true;
@@ -139,7 +156,10 @@ inline reset(which)
     fi
 }
 
-/* Which page validation_index_of() picks depends on whether the request ends early in the new page, or late. */
+/*
+ * The heir grows its memory in place, over the third page. validation_index_of() picks that page if the request ends
+ * late in it, and the page before if the request ends early in it.
+ */
 inline grow()
 {
     if

@@ -1,21 +1,25 @@
 /*
  * Invalidation against miss and merge: src/cache/invalidate.c, miss.c, publish.c and merge.c.
  *
- * Record 0 is a miss on one page. Two merges for neighbouring pages may each widen over any live record that has the
- * page, and so over each other's. Any live record may be evicted or retired, and any dead one may leave the tree. The
- * page is invalidated at some time after its first pin. Once that returns, no record with the page may be live.
+ * The model follows one page. A miss on that page makes record 0. Misses on neighbouring pages make records 1 and 2,
+ * and each of those merges: it takes a live record that has the page as its source, and widens over the page. So one
+ * merge may be the source of the other. At any time a live record may be killed, as by eviction, and a dead one may
+ * leave the tree. The page is invalidated once, at some time after record 0 was pinned.
  *
- * All of these accesses are seq_cst. A record is not reused, as walks and merges are in read sections throughout.
+ * The properties: the invalidation ends, and from then on no record that has the page is live.
  *
- * BROKEN PIN_FIRST: a miss pins before it publishes
- * BROKEN PENDING_SPARED: invalidation kills only live records
- * BROKEN NO_SECOND_WALK: invalidation ignores the absorbed mark
- * BROKEN TWO_WALKS_AT_MOST: it never walks a third time
- * BROKEN OLD_MARKS_COUNT: it walks again for a record that its last walk met too, and so may never stop
- * BROKEN OWN_KILLS_ONLY: it heeds the mark only on records that it killed itself
- * BROKEN MARK_READ_FIRST: it reads the mark before it kills
- * BROKEN NO_RECHECK: a merge marks its source, but does not see that it is live
- * BROKEN ABSORB_FIRST: a merge marks its source before it publishes
+ * The code's accesses are all seq_cst, so there are no store buffers here. Nor is a record reused, since an
+ * invalidation and a merge each stay in one read section.
+ *
+ * BROKEN PIN_FIRST: a miss pins before it publishes its record in the tree
+ * BROKEN PENDING_SPARED: invalidation kills live records, but not pending ones
+ * BROKEN NO_SECOND_WALK: invalidation ignores the absorbed mark, and walks the tree only once
+ * BROKEN TWO_WALKS_AT_MOST: invalidation never walks a third time, so it can miss a merge of a merge
+ * BROKEN OLD_MARKS_COUNT: invalidation walks again even for a record that its previous walk met, and so may never end
+ * BROKEN OWN_KILLS_ONLY: invalidation ignores the mark on a record that another thread killed
+ * BROKEN MARK_READ_FIRST: invalidation reads a record's mark before it kills the record
+ * BROKEN NO_RECHECK: a merge marks its source, but does not check that the source is still live
+ * BROKEN ABSORB_FIRST: a merge marks its source before it publishes the wide record
  */
 #define RECORDS 3
 #define BIT(record) (1 << (record))
@@ -23,15 +27,17 @@
 mtype = { unused, pending, live, dead };
 
 mtype state[RECORDS] = unused;
-bool absorbed[RECORDS];
-byte tree; /* a bit for each record */
-bool pinned, invalidated;
+bool absorbed[RECORDS]; /* the mark that a merge puts on its source */
+byte tree;              /* a bit for each record that is in it */
+bool pinned;            /* record 0 has been pinned */
+bool invalidated;       /* the invalidation has returned */
 
 inline publish(record)
 {
     atomic { state[record] = pending; tree = tree | BIT(record) }
 }
 
+/* record_go_live(). A record that was killed while it was pending stays dead. */
 inline go_live(record)
 {
     atomic {
@@ -40,6 +46,7 @@ inline go_live(record)
     }
 }
 
+/* One process for each record: it kills the record unless that is dead already, and takes it out of the tree. */
 active [RECORDS] proctype reclaim()
 {
 end:
@@ -71,6 +78,7 @@ end:
 #ifndef ABSORB_FIRST
     publish(me);
 #endif
+    /* record_absorb() */
     atomic { absorbed[source] = true; vouched = state[source] == live }
 #ifdef ABSORB_FIRST
     publish(me);
@@ -84,6 +92,7 @@ end:
     fi
 }
 
+/* kill_range(). `snapshot` is the tree that this walk reads, and `walked` the one that the previous walk read. */
 active proctype invalidate()
 {
     byte snapshot, walked, record, walks;
@@ -92,7 +101,7 @@ active proctype invalidate()
     pinned;
     do
     :: atomic { walked = snapshot; snapshot = tree; again = false; walks++ }
-       /* Each further walk takes a further merge of this page. */
+       /* Each walk after the first needs a new merge as its cause, so the walks end. */
        assert(walks <= RECORDS);
        for (record : 0 .. RECORDS - 1) {
            if

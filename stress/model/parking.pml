@@ -1,38 +1,51 @@
 /*
- * Parking: who takes a dead record to reclaim. See src/cache/record.h, reclaim.c, lease.c and src/limit/hand.c.
+ * Parking: see src/cache/record.h, reclaim.c and lease.c, and src/limit/hand.c. A record that has counted leases may be
+ * parked. Neither the CLOCK hand nor reclaim then looks at it, until its last counted lease is released.
  *
- * One live record meets a reader that counts its lease, a reader that sets a hazard pointer and may then retain, a
- * killer, the CLOCK hand and a reclaimer. It must be queued in one place at a time, never be unpinned under a lease, and
- * be unpinned in the end. The quota may count it as held only while it is parked. hazards.pml has the store buffers.
+ * Five threads meet on one live record: a reader with a counted lease, a reader with a hazard pointer that may retain
+ * its lease, a killer, the hand and a reclaimer. Store buffers are left to hazards.pml.
  *
- * BROKEN HAND_PARKS_DEAD: the hand parks a record that has died since it looked, and is in the inbox already
+ * The properties:
+ * - The record is never queued for reclaim twice at once, and never unpinned under a lease.
+ * - When all threads have finished, a dead record has been unpinned, and a live one is in the hand's queue.
+ * - The quota counts the record as held only while it is parked.
+ *
+ * BROKEN HAND_PARKS_DEAD: the hand parks a record that has died, and been queued, since the hand read its state
  * BROKEN KILLER_QUEUES_PARKED: the killer queues a record that is parked
  * BROKEN NO_HANDOVER: the last release of a dead, parked record does not queue it
  * BROKEN NO_RETURN_TO_HAND: the last release of a live, parked record does not give it back to the hand
  * BROKEN COUNT_BEFORE_SCAN: reclaim reads the count before it scans the hazard pointers
- * BROKEN LET_GO_LATE: a release unparks the record before it tells the quota
+ * BROKEN LET_GO_LATE: a release unparks the record before it tells the quota that the record is no longer held
  */
 
-/* The state word. */
+/* The state word, so one atomic step may use all three. `count` is the number of counted leases. */
 bool live = true, parked;
 byte count;
 
-bool hazard, pinned = true, in_hand = true, queued, lock;
-byte leases;     /* of both kinds, as their holders know them */
-short held;      /* ever_held less ever_let_go */
-byte finished;
+bool hazard;         /* the second reader's hazard pointer points to the record */
+bool pinned = true;
+bool in_hand = true; /* the record is in the hand's queue */
+bool queued;         /* the record is in reclaim's inbox, or in one of reclaim's queues */
+bool lock;           /* the mutex that reclaim and the hand share */
+byte leases;         /* the true number of leases, of both kinds; only for an assertion */
+short held;          /* what the quota counts as held: ever_held less ever_let_go */
+byte finished;       /* counts the threads that have ended; the reclaimer never does */
 
 inline enqueue()
 {
     atomic { assert(!queued && pinned); queued = true }
 }
 
+/* quota_hold() */
 inline hold()
 {
     atomic { held++; assert(held <= parked) }
 }
 
-/* record_try_release(), and else release_parked(). */
+/*
+ * record_try_release(), which declines to end the last lease of a parked record; release_parked() then does. Another
+ * thread may take a lease between the two, and then the record stays parked.
+ */
 inline release_counted()
 {
     atomic {
@@ -116,7 +129,7 @@ active proctype killer()
     finished++
 }
 
-/* visit() and drop(). An eviction is a kill. */
+/* visit() and drop() in hand.c. The hand only parks here, since the killer stands for an eviction too. */
 active proctype hand()
 {
     bool scanned;
@@ -145,7 +158,7 @@ active proctype hand()
     finished++
 }
 
-/* sort(). A record that a hazard pointer has stays queued. */
+/* sort() in reclaim.c, and the unpin. A record that the scan finds in a hazard pointer stays queued. */
 active proctype reclaimer()
 {
     bool scanned, counted;
@@ -172,6 +185,7 @@ end:
     od
 }
 
+/* Checks the final state. */
 active proctype at_rest()
 {
     atomic { finished == 4 && !queued && !lock -> assert(held == 0 && !parked && (live -> in_hand : !pinned)) }

@@ -1,22 +1,29 @@
 /*
  * Making room: the loop of src/limit/pressure.c, over the counter of quota.c.
  *
- * Thread 0 makes one request, of any size that can fit. A rival makes requests for ever, and may hit idle regions too.
- * The backend must never have more than the limit, and under any schedule in which every thread gets to run, thread 0's
- * request must return. The plain model has no deadline, so there it returns only because it is not starved.
+ * Thread 0 makes one request, of one page or two. Thread 1, the rival, makes requests for ever, and may also hit idle
+ * regions. A request that does not fit unpins dead regions, evicts idle ones, and tries again. It counts a loss each
+ * time that its charge fails, and each time that it sees an unpin while it makes room. After enough losses it joins a
+ * queue. The first request in that queue has a reservation, which the other thread must leave free.
  *
- * Leases are counted exactly here; parking.pml shows that the real count never overstates them.
+ * The properties:
+ * - The backend never has more pages pinned than the limit.
+ * - Thread 0's request returns, under every schedule in which each thread gets to run. The plain model has no deadline,
+ *   so there this shows that the rival cannot starve the request.
  *
- * SOUND STUCK_UNPIN: an unpin of the rival's may never return, and requests have their deadline
- * SOUND FULL_BACKEND: the backend always refuses thread 0, while the rival goes on unpinning; with the deadline
- * BROKEN NO_DEADLINE: as STUCK_UNPIN, without the deadline
- * BROKEN HEADWAY_ONLY: as FULL_BACKEND, but any unpin renews the whole deadline
+ * The count of leased pages is exact here. The code's count may be too low, and parking.pml shows that it is never too
+ * high.
+ *
+ * SOUND STUCK_UNPIN: there is a deadline, and one of the rival's unpins may never return
+ * SOUND FULL_BACKEND: there is a deadline, and the backend always refuses thread 0 while the rival goes on unpinning
+ * BROKEN NO_DEADLINE: as STUCK_UNPIN, but with no deadline
+ * BROKEN HEADWAY_ONLY: as FULL_BACKEND, but with no limit on the total time, so that every unpin renews the deadline
  * BROKEN NO_QUEUE: a request that keeps losing never joins the queue
- * BROKEN LATE_QUEUE: it joins only when it finds no room, and not when it finds some and then loses that
- * BROKEN UNPINS_ONLY: it counts a loss when it sees an unpin, but not when its charge fails
- * BROKEN NO_RESERVATION: the first in the queue reserves nothing
+ * BROKEN LATE_QUEUE: a request joins the queue only when it finds no room, and not when it finds room and then loses it
+ * BROKEN UNPINS_ONLY: a request counts a loss when it sees an unpin, but not when its charge fails
+ * BROKEN NO_RESERVATION: the first request in the queue reserves nothing
  * BROKEN UNCHARGE_FIRST: a region's charge is given back before its unpin
- * BROKEN CHECK_THEN_ADD: a charge is a check and then an addition, not one compare-and-swap
+ * BROKEN CHECK_THEN_ADD: a charge is a check and then an addition, instead of one compare-and-swap
  */
 #define THREADS 2
 #define LIMIT 2
@@ -31,7 +38,10 @@
 #define DEADLINE
 #endif
 
-/* The deadline multiplies the states, so there the rival is always small, and requests queue at their first loss. */
+/*
+ * A deadline multiplies the number of states. To keep those variants small, their rival always asks for one page, and a
+ * request joins the queue at its first loss.
+ */
 #if defined(STUCK_UNPIN) || defined(FULL_BACKEND)
 #define LOSSES 1
 #define MAY_BE_LARGE (_pid == 0)
@@ -40,18 +50,20 @@
 #define MAY_BE_LARGE true
 #endif
 
-mtype = { held_up, waiting, moving }; /* the outlook */
+/* What a round of freeing has found: leases hold the room, another thread should free some soon, or it freed some. */
+mtype = { held_up, waiting, moving };
 
 byte charged, pinned, leased, reserved; /* pages */
-byte idle[LIMIT + 1], dead[LIMIT + 1];  /* regions, by their size */
-byte need[THREADS];
-bool unpin_unseen[THREADS];
-byte first = NOBODY, second = NOBODY; /* the queue */
-bool returned;
+byte idle[LIMIT + 1], dead[LIMIT + 1];  /* how many regions there are of each size */
+byte need[THREADS];                     /* the pages of each thread's request */
+bool unpin_unseen[THREADS];             /* there has been an unpin since the thread last read the count of unpins */
+byte first = NOBODY, second = NOBODY;   /* the queue */
+bool returned;                          /* thread 0's request has returned */
 
-/* Thread 0's limits on the time since an unpin, and on the time in all. */
+/* Whether thread 0 has passed each of its two time limits: that since the last unpin, and that on the whole request. */
 bool no_headway_for_long, out_of_time;
 
+/* It is a thread's turn to take what is reserved if it is first in the queue, or is making its last attempt. */
 #define QUEUED (first == _pid || second == _pid)
 #define MY_TURN (first == _pid || overdue)
 #define FITS(reservation) (charged + need[_pid] + (reservation) <= LIMIT)
@@ -94,6 +106,7 @@ inline leave_queue()
     }
 }
 
+/* Unpin one dead region, if there is any, and then give its charge back. */
 inline unpin_the_dead()
 {
     atomic {
@@ -126,6 +139,7 @@ inline unpin_the_dead()
     fi
 }
 
+/* Unpin a dead region. If there is none, evict an idle one, unless the leases alone leave the request no room. */
 inline free_up()
 {
     outlook = waiting;
@@ -162,6 +176,7 @@ inline join_queue_after_losses()
     }
 }
 
+/* If only another request's reservation is in the way, join the queue and evict nothing. */
 inline free_quota()
 {
 #ifndef LATE_QUEUE
@@ -192,7 +207,7 @@ request:
     if
     :: need[_pid] = 1
     :: atomic { MAY_BE_LARGE -> need[_pid] = 2 }
-    :: atomic { _pid != 0 && idle[1] -> idle[1]--; leased++; need[_pid] = 1 } goto release
+    :: atomic { _pid != 0 && idle[1] -> idle[1]--; leased++; need[_pid] = 1 } goto release /* a hit */
     fi;
 
 attempt:
@@ -238,6 +253,7 @@ make_room:
         late = _pid == 0 && (no_headway_for_long || out_of_time)
 #endif
     }
+    /* A request that is out of time gets one last attempt, as in give_up(). */
     atomic {
         if
         :: late && overdue -> goto refuse
@@ -256,7 +272,8 @@ refuse:
     leave_queue();
 done:
     atomic {
-        need[_pid] = 0; unpin_unseen[_pid] = false; losses = 0; overdue = false; late = false; headway = false; refused = false; outlook = 0;
+        need[_pid] = 0; unpin_unseen[_pid] = false; losses = 0;
+        overdue = false; late = false; headway = false; refused = false; outlook = 0;
         returned = returned || _pid == 0
     }
     if
@@ -266,7 +283,7 @@ done:
 }
 
 #ifdef DEADLINE
-/* The first limit only ever ends a request sooner, so the sound variants do without it. */
+/* The limit since the last unpin can only end a request sooner, so the sound variants use the total limit alone. */
 active proctype clock()
 {
     do
@@ -279,7 +296,7 @@ active proctype clock()
 }
 #endif
 
-/* A fair schedule in which this stays true for ever is an error. */
+/* Spin reports an error if there is a fair schedule in which thread 0's request never returns. */
 never {
 accept:
     do

@@ -1,15 +1,20 @@
 /*
- * The two-phase counter of src/rcu/two_phase.c, on which SRCU readers rest.
+ * The two-phase counter of src/rcu/two_phase.c, which gives the SRCU readers their grace periods.
  *
- * Two readers use whichever of two objects is published. A writer publishes the other one, waits, and frees the old.
- * A second waiter may flip the phase at any time. No reader may hold a freed object.
+ * There are two objects, and two readers keep using the one that is published. The writer publishes the other one,
+ * waits for a grace period, and frees the old one. Waiters take no lock, so a second waiter may flip the phase at any
+ * time.
  *
- * BROKEN ONE_FLIP: the waiter flips the phase and drains only the count that was current
+ * The property: no reader uses an object that has been freed.
+ *
+ * BROKEN ONE_FLIP: the writer flips the phase once, and waits only for the old phase's count. It overlooks a reader
+ * that read the phase before an earlier flip and was counted after it.
  */
 bit phase, published;
-byte inside[2];
+byte inside[2]; /* how many readers have entered in each phase and not left */
 bool freed[2];
 
+/* two_phase_enter(), a use of the object, and two_phase_leave(). */
 active [2] proctype reader()
 {
     bit ticket, object;
@@ -37,6 +42,7 @@ end:
        atomic { seen = phase; phase = 1 - phase }
        inside[seen] == 0;
 #else
+       /* two_phase_wait_for(): see each count at zero once. Flip the phase only towards a count that is zero. */
        do
        :: seen = phase;
           atomic { idle[0] = inside[0] == 0; drained[0] = drained[0] || idle[0] }
