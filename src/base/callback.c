@@ -22,8 +22,5 @@ unsigned callback_depth(void)
 
 bool callback_would_deadlock(const void *owner)
 {
-    for (const struct callback *frame = callback_innermost; frame; frame = frame->outer)
-        if (frame->owner == owner)
-            return true;
-    return read_inside();
+    return callback_list_has(callback_innermost, owner) || read_inside();
 }

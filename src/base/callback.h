@@ -1,4 +1,4 @@
-/* Which objects' callbacks this thread is inside, so that a call that would wait for itself can refuse. */
+/* A per-thread stack of the user's callbacks that are running, so that a call that would wait for itself can refuse. */
 #ifndef BASE_CALLBACK_H
 #define BASE_CALLBACK_H
 
@@ -29,6 +29,14 @@ static inline void callback_leave(const struct callback *frame)
 static inline bool callback_inside_any(void)
 {
     return callback_innermost != NULL;
+}
+
+/* Whether @frame, or a frame outside it, is a callback of @owner. */
+static inline bool callback_list_has(const struct callback *frame, const void *owner)
+{
+    while (frame && frame->owner != owner)
+        frame = frame->outer;
+    return frame != NULL;
 }
 
 unsigned callback_depth(void);

@@ -10,6 +10,7 @@
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
+#define FOREVER INT64_MAX
 
 static inline int64_t clock_now(void)
 {
@@ -19,7 +20,7 @@ static inline int64_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
-/* The CPU's counter, which ticks at some steady rate and takes a third as long to read. */
+/* The CPU's cycle counter. It ticks at a steady but unknown rate, and takes a third as long to read as clock_now(). */
 static inline uint64_t clock_ticks(void)
 {
 #ifdef __x86_64__
@@ -42,7 +43,7 @@ static inline struct moment moment_now(void)
     return (struct moment){clock_now(), clock_ticks()};
 }
 
-/* How long @ticks last, at the rate that the counter has had @since some earlier moment. */
+/* Convert @ticks to nanoseconds, at the counter's average rate @since some earlier moment. */
 static inline int64_t ticks_to_time(const struct moment *since, uint64_t ticks)
 {
     const struct moment now = moment_now();
@@ -57,7 +58,7 @@ static inline struct timespec clock_timespec(int64_t time)
     return (struct timespec){.tv_sec = time / SECOND, .tv_nsec = time % SECOND};
 }
 
-/* A signal may cut it short. The raw call is no cancellation point, so a thread never dies half way through a step. */
+/* A signal may cut the sleep short. It is a raw system call, and so no cancellation point. */
 static inline void clock_sleep(int64_t duration)
 {
     const struct timespec span = clock_timespec(duration);

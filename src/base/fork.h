@@ -2,8 +2,8 @@
  * State that the child of a fork must not inherit.
  *
  * Such state lives in pages that the kernel zeroes in the child (MADV_WIPEONFORK). That covers raw clone calls and
- * needs no fork handler, so there is no order of handlers to get wrong. All zeros must be a valid fresh state; it is
- * for a pthread mutex.
+ * needs no fork handler, so there is no order of handlers to get wrong. All zeros must be a valid fresh state, as it
+ * is for a pthread mutex.
  */
 #ifndef BASE_FORK_H
 #define BASE_FORK_H
@@ -18,8 +18,8 @@
 /*
  * Define a static pointer @name to a zeroed @type that every child finds zeroed again.
  *
- * It moves to a page boundary at load. Having the linker align it would add a segment, which costs Valgrind our
- * symbols.
+ * A constructor moves the pointer to a page boundary within the array. Asking the linker for that alignment would add
+ * an ELF segment, and Valgrind would then not find our symbols.
  */
 #define FORK_WIPED(type, name)                                              \
     static union {                                                          \
@@ -33,7 +33,7 @@
     }                                                                       \
     _Static_assert(sizeof(type) <= FORK_SPAN, "it fits the span that is wiped")
 
-/* The aligned FORK_SPAN bytes in @space, which is twice as long. */
+/* Have the aligned FORK_SPAN bytes within @space wiped, and return them. @space is twice that long. */
 void *fork_wipe_static(char *space);
 
 /* Have the kernel zero these private anonymous pages in every child. */
@@ -42,7 +42,7 @@ bool fork_wipe(void *pages, size_t size);
 /* 0 if every FORK_WIPED variable is in effect, else a negative errno. */
 int fork_support(void);
 
-/* Not 0, and different from that of every ancestor. Safe anywhere. */
+/* A number for this process that is not 0, and differs from that of every ancestor. Safe anywhere. */
 uint32_t fork_id(void);
 
 #endif

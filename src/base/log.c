@@ -16,7 +16,7 @@ enum { LINE_BYTES = 1024, ORIGIN_BYTES = 128 };
 
 int log_rank(void)
 {
-    /* Slurm's comes last: mpirun inside an allocation leaves one value of it in all the ranks of a node. */
+    /* Slurm's comes last: under mpirun in a Slurm allocation, all the ranks of a node have the same SLURM_PROCID. */
     static const char *const variables[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
 
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {

@@ -1,7 +1,7 @@
 /*
  * Messages for people, on stderr.
  *
- * Each is one write, as processes may share the stream, and keeps errno. None may be printed inside malloc.
+ * Each message is one write, as processes may share the stream. These calls keep errno, and are not safe inside malloc.
  */
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
@@ -26,7 +26,7 @@ struct size_text {
     char text[32];
 };
 
-/* Such as "64 MiB", in the largest unit in which it is whole. SIZE_MAX is "unlimited". */
+/* @bytes in the largest unit that divides it, such as "64 MiB". SIZE_MAX is "unlimited". */
 struct size_text log_size(uint64_t bytes);
 
 /* A plain number, for a limit. SIZE_MAX is "unlimited". */

@@ -35,7 +35,7 @@ THREAD_LOCAL bool os_private_descriptors;
 static cpu_set_t process_cpus[8192 / CPU_SETSIZE];
 static size_t tls_size;
 
-/* A thread's mapping holds a guard, the stack with libc's static TLS at its top, and then this. */
+/* A thread's mapping holds, from the bottom: a guard, the stack with libc's static TLS at its top, and this struct. */
 struct thread {
     _Alignas(CACHE_LINE) char *mapping;
     size_t size;
@@ -66,7 +66,10 @@ static void *begin_thread(void *argument)
     struct thread *const self = argument;
 
     prctl(PR_SET_NAME, self->name);
-    /* The CPUs come first, or the thread could lose its priority on a CPU that a poller holds. Both may be refused. */
+    /*
+     * Affinity comes first: at normal priority, the thread could starve on the CPU of a real-time poller. Both may
+     * fail.
+     */
     sched_setaffinity(0, sizeof(process_cpus), process_cpus);
     pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
     /* Pairs with the load in os_spawn(), whose caller may then free the name. */
@@ -126,7 +129,10 @@ void os_join(pthread_t thread)
     const struct thread *const self = result;
     if (!self)
         return;
-    /* pthread_join() returns while the thread still counts against unshare(). A tracer can keep it listed for long. */
+    /*
+     * pthread_join() returns while the kernel still lists the thread, which would fail an unshare(CLONE_NEWUSER). The
+     * wait is bounded, as a tracer can keep the thread listed.
+     */
     const uint32_t id = atomic_load_explicit(&self->id, memory_order_relaxed);
     for (struct wait wait = wait_for(SECOND); syscall(SYS_tgkill, getpid(), id, 0) == 0 && wait_pause(&wait);)
         continue;
@@ -143,6 +149,27 @@ void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout)
 void os_wake(_Atomic uint32_t *word)
 {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
+void os_notify(_Atomic uint32_t *word, uint32_t bits)
+{
+    /* Both pair with the exchange in os_await(): the sleeper sees the caller's work, or we see 0 and wake it. */
+    if (!(atomic_load_explicit(word, memory_order_seq_cst) & bits) &&
+        !atomic_fetch_or_explicit(word, bits, memory_order_seq_cst)) {
+        const int saved_errno = errno;
+
+        os_wake(word);
+        errno = saved_errno;
+    }
+}
+
+uint32_t os_await(_Atomic uint32_t *word, int64_t until)
+{
+    const int64_t now = clock_now();
+
+    if (now < until)
+        os_wait(word, 0, until == FOREVER ? 0 : until - now);
+    return atomic_exchange_explicit(word, 0, memory_order_seq_cst);
 }
 
 void *os_map(size_t size)
@@ -171,11 +198,11 @@ void *os_map(size_t size)
 
 void *os_reserve(size_t size)
 {
-    /* TSan does not see mremap(), and would hold past accesses to the address against us. It ignores mlockall(). */
+    /* TSan does not see mremap(), and would report races with the address's last user. It ignores mlockall() anyway. */
     if (runtime_tsan_release != NULL)
         return os_map(size);
 
-    /* A mapping that is unlocked while it is small stays so as it grows. */
+    /* Map one page, unlock it, and grow it. mremap() keeps a mapping unlocked, whatever mlockall() has asked for. */
     void *const seed = os_map(1);
 
     if (!seed)

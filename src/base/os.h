@@ -15,9 +15,10 @@
 /*
  * Start a thread of the library. Returns 0 or a negative errno. What @run returns is ignored.
  *
- * Whichever thread starts it, it has all signals blocked, the normal scheduling policy, and the CPUs that the process
- * had when the library was loaded. Its stack has 1 MiB for users' callbacks, and mlockall(MCL_FUTURE) does not lock it.
- * The call waits until the thread runs, so that what its start maps cannot land in a hole that the host makes later.
+ * The thread inherits nothing from its creator: it has all signals blocked, the normal scheduling policy, and the CPUs
+ * that the process had when the library was loaded. Its stack has 1 MiB for users' callbacks, and mlockall() does not
+ * lock it. This call waits until the thread runs. Otherwise the memory that a thread maps as it starts could land in a
+ * hole that the program makes afterwards, and means to map again.
  */
 int os_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
@@ -28,13 +29,19 @@ void os_join(pthread_t thread);
 void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout);
 void os_wake(_Atomic uint32_t *word);
 
+/* Set @bits in @word, and wake the one thread that may be in os_await() on it. Safe inside malloc; keeps errno. */
+void os_notify(_Atomic uint32_t *word, uint32_t bits);
+
+/* Sleep until @word has a bit set or clock_now() is @until, or wake early. Clears the bits, and returns them. */
+uint32_t os_await(_Atomic uint32_t *word, int64_t until);
+
 /* Zeroed memory that does not come from malloc, or NULL. A multiple of HUGE_PAGE asks for huge pages. */
 void *os_map(size_t size);
 /* The same for a large table of which little is ever touched: mlockall(MCL_FUTURE) neither fills nor counts it. */
 void *os_reserve(size_t size);
 void os_unmap(void *memory, size_t size);
 
-/* Move a new descriptor of ours up, away from the numbers that programs reuse. Returns its number, changed or not. */
+/* Move a new descriptor of ours to a high number, away from those that programs reuse. Returns its final number. */
 int os_raise_descriptor(int fd);
 
 /*

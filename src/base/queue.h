@@ -6,12 +6,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Atomic only because a slab may read an object's first word while its owner writes it. */
+/* `next` is atomic only because a slab may read an object's first word while its owner writes it. */
 struct link {
     _Atomic(struct link *) next;
 };
 
-/* Both start as zeros. */
+/* A queue and an inbox both start as zeros. */
 struct queue {
     struct link *first, *last;
     size_t length;

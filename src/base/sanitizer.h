@@ -1,9 +1,9 @@
 /*
- * What the sanitizers cannot see for themselves.
+ * Annotations that tell the sanitizers what they cannot see for themselves.
  *
  * A program that is built with a sanitizer runs on the ordinary library, so these calls find the sanitizer's runtime
- * through weak symbols. Without it each costs a load and a branch. A hot path avoids even that by asking
- * tsan_present() once, and sending such a process down its slow path.
+ * through weak symbols. With no runtime, each costs a load and a branch. A hot path avoids even that: it asks
+ * tsan_present() once, and sends a process that has TSan down its slow path.
  */
 #ifndef BASE_SANITIZER_H
 #define BASE_SANITIZER_H
@@ -76,8 +76,8 @@ static inline void tsan_acquire_external(void *token)
 }
 
 /*
- * Bracket code that hands the library's own shared memory to libc. TSan intercepts memcpy, memset, mmap and the like,
- * and would check them without knowing what orders them. Brackets nest, and must hold no call of the program's code.
+ * Bracket code that passes the library's own shared memory to libc. TSan intercepts memcpy, memset, mmap and the like,
+ * but does not see the atomics that order those calls. Brackets nest. The program's code must not run inside one.
  */
 static inline void tsan_ignore_begin(void)
 {

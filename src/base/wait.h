@@ -5,7 +5,8 @@
  *         if (!wait_pause(&wait))
  *             return -ETIMEDOUT;
  *
- * The other thread tells nobody, so it needs no lock or system call, and it may free the condition's memory at once.
+ * The thread that makes the condition true need not wake anyone. So it takes no lock and makes no system call, and
+ * the waiter may free the condition's memory at once.
  */
 #ifndef BASE_WAIT_H
 #define BASE_WAIT_H
@@ -13,8 +14,6 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
-
-#define FOREVER INT64_MAX
 
 struct wait {
     int64_t limit; /* in nanoseconds from the first pause, or FOREVER */

@@ -1,4 +1,4 @@
-/* The calls that give leases: they check the request, search, and go on to a miss. */
+/* The slow path of the calls that give leases: validate the request, search, and on a miss go on to miss.c. */
 #include "cache/acquire.h"
 
 #include "cache/cache.h"
@@ -17,7 +17,7 @@ static int validate(const struct pincache *cache, const struct request *request,
     return cache_check(cache);
 }
 
-/* Every lease leaves the slow paths through here. */
+/* Return @error. Under PINCACHE_CHECK, first enter the new lease in the table of check.h. */
 static int grant(const struct pincache *cache, int error, struct pincache_lease **lease)
 {
     if (!error && unlikely(cache->settings.environment.check))
@@ -92,7 +92,7 @@ int pincache_acquire_async(struct pincache *cache, const void *addr, size_t leng
     return async_submit(cache, &request, done, context);
 }
 
-/* What to try after @tried did not fit: what leases leave free, or else half as much, but at least a page. */
+/* The length to try after @tried did not fit: what leases leave free, or else half as much, but at least a page. */
 static size_t shorter_part(struct pincache *cache, const struct request *tried)
 {
     const size_t page = cache->page_mask + 1, offset = tried->addr & cache->page_mask;
@@ -112,6 +112,7 @@ int pincache_acquire_prefix(struct pincache *cache, const void *addr, size_t len
     if (error)
         return error;
     for (;; part.length = shorter_part(cache, &part)) {
+        /* While the part spans more than one page, there is a shorter one to try. */
         part.tentative = (part.addr ^ request_bytes(&part).bound) > cache->page_mask;
         error = search_or_miss(cache, &part, lease);
         if (!part.tentative || (error != -EAGAIN && error != -ENOMEM))

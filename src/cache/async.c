@@ -20,7 +20,7 @@ struct job {
     struct pincache_lease *lease;
 };
 
-/* The `done` calls that this thread is inside. They may wait for room, so they are not in the list of callback.h. */
+/* The `done` calls that this thread is inside. They have a list of their own as, unlike callbacks, they may wait. */
 static THREAD_LOCAL const struct callback *delivering;
 
 static struct job *first_job(const struct queue *queue)
@@ -40,7 +40,7 @@ static void push(struct inbox *inbox, struct job *job)
 
 static bool is_stopping(const struct async *async)
 {
-    /* Pairs with async_stop(), which rings after its store. */
+    /* Pairs with async_stop(), which wakes our thread after its store. */
     return atomic_load_explicit(&async->stopping, memory_order_seq_cst);
 }
 
@@ -84,25 +84,16 @@ static void *run(void *argument)
     struct pincache *const cache = argument;
     struct async *const async = &cache->async;
 
-    for (struct wait wait = wait_for(FOREVER);;) {
-        /* Pairs with ring(): we see the work, or its thread sees the bell cleared and wakes us. */
-        atomic_store_explicit(&async->bell, 0, memory_order_seq_cst);
-        if (is_stopping(async))
-            return NULL;
+    for (struct wait wait = wait_for(FOREVER); !is_stopping(async);) {
         if (serve(cache))
             wait = wait_for(FOREVER);
-        /* Clearing a hazard pointer tells nobody, so a request that lacks room must look again. */
+        /* Clearing a hazard pointer wakes nobody, so a request that lacks room has to poll. */
         if (async->queue.length)
             wait_pause(&wait);
         else
-            os_wait(&async->bell, 0, 0);
+            os_await(&async->futex, FOREVER);
     }
-}
-
-static void ring(struct async *async)
-{
-    if (!atomic_exchange_explicit(&async->bell, 1, memory_order_seq_cst))
-        os_wake(&async->bell);
+    return NULL;
 }
 
 static int start_thread(struct pincache *cache)
@@ -139,11 +130,11 @@ int async_submit(struct pincache *cache, const struct request *request, async_do
     if (served_by_progress(cache))
         waker_signal(&cache->reclaim.waker);
     else
-        ring(async);
+        os_notify(&async->futex, 1);
     return -EINPROGRESS;
 }
 
-/* Call `done` for each job of @queue, with its result or with @override. */
+/* Call `done` for each job of @queue: with the job's result, or with the error @override if that is not 0. */
 static void deliver(struct pincache *cache, struct queue queue, int override)
 {
     const struct callback frame = {cache, delivering};
@@ -181,7 +172,7 @@ void async_progress(struct pincache *cache)
 
         reclaim_keep_polling(&cache->reclaim, blocked, moved);
         atomic_store_explicit(&async->serving, false, memory_order_release);
-        /* A call that found us serving has taken the signal for what it could not serve. */
+        /* Another call may have found us serving, and consumed the signal for a request that we did not see. */
         if (!inbox_is_empty(&async->submitted))
             waker_signal(&cache->reclaim.waker);
     }
@@ -191,11 +182,7 @@ void async_progress(struct pincache *cache)
 
 bool async_is_delivering(const struct pincache *cache)
 {
-    const struct callback *frame = delivering;
-
-    while (frame && frame->owner != cache)
-        frame = frame->outer;
-    return frame != NULL;
+    return callback_list_has(delivering, cache);
 }
 
 void async_stop(struct pincache *cache)
@@ -205,7 +192,7 @@ void async_stop(struct pincache *cache)
     /* Pairs with is_stopping(). */
     atomic_store_explicit(&async->stopping, true, memory_order_seq_cst);
     if (atomic_load_explicit(&async->has_thread, memory_order_relaxed)) {
-        ring(async);
+        os_notify(&async->futex, 1);
         os_join(async->thread);
     }
     struct queue left = inbox_take(&async->finished);

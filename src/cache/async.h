@@ -3,8 +3,8 @@
  *
  *     async_submit ──► submitted ──► queue ──► miss_run ──► finished ──► pincache_progress ──► done
  *
- * - One server at a time runs the misses, in order: a thread of ours, or pincache_progress() if the backend has
- *   PINCACHE_BACKEND_OWN_THREADS. The first in the queue stays there for as long as it lacks room.
+ * - One thread at a time, the server, runs the misses in order. It is a thread of ours, or the caller of
+ *   pincache_progress() if the backend has PINCACHE_BACKEND_OWN_THREADS. A request that lacks room blocks the queue.
  * - A request that waits holds no charge and no reservation, so it never makes a synchronous one wait or fail.
  * - Submitting and delivering take no lock, and never wait for the server.
  */
@@ -19,11 +19,11 @@ typedef void async_done(void *context, int error, struct pincache_lease *lease);
 
 /* Starts as zeros. */
 struct async {
-    _Alignas(CACHE_LINE) _Atomic size_t outstanding; /* submitted, and `done` has not returned */
+    _Alignas(CACHE_LINE) _Atomic size_t outstanding; /* requests whose `done` has not returned yet */
     struct inbox submitted, finished;
-    struct queue queue;    /* the server's */
-    _Atomic bool serving;  /* a call of pincache_progress() is the server */
-    _Atomic uint32_t bell; /* the futex on which our thread sleeps */
+    struct queue queue;     /* private to the server */
+    _Atomic bool serving;   /* a call of pincache_progress() is the server */
+    _Atomic uint32_t futex; /* on which our thread sleeps; for os_notify() */
     _Atomic bool stopping;
     _Atomic bool has_thread; /* set under the reclaim lock */
     pthread_t thread;

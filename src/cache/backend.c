@@ -49,7 +49,7 @@ int backend_pin(struct pincache *cache, struct record *record, uint64_t *ticks)
 
     /* Pairs with backend_unpin(): the unpin that made the room comes before the pin that fills it. */
     tsan_acquire(&cache->quota);
-    /* Pairs with the release below: a pin that failed has read this record in its last life. */
+    /* Pairs with the release below, by a pin that failed before this record was reused. */
     tsan_acquire(&record->region);
     callback_enter(&frame, cache);
     const int error = as_error(backend->pin(backend->context, &record->region));
@@ -77,12 +77,13 @@ static void count_unpin(struct pincache *cache, const struct record *record)
 
     if (flags & PINCACHE_BACKEND_LINGERS)
         atomic_store_explicit(&lingers_until, clock_now() + LINGER_TIME, memory_order_relaxed);
-    /* Both pair with the loads in limit/pressure.c: a pin that follows a reading meets the room that it tells of. */
+    /* Both pair with read_unpins() in limit/pressure.c: a request that sees an unpin counted also finds its room. */
     atomic_fetch_add_explicit(&cache->counts.unpins, 1, memory_order_release);
     if (flags & PINCACHE_BACKEND_MEMLOCK)
         atomic_fetch_add_explicit(&memlock_unpins, 1, memory_order_release);
 }
 
+/* A region that will not unpin counts as held, so that no request waits for its room. */
 static void set_stuck(struct pincache *cache, struct record *record, bool stuck)
 {
     if (likely(record->stuck == stuck))
@@ -107,7 +108,7 @@ int backend_unpin(struct pincache *cache, struct record *record)
     callback_enter(&frame, cache);
     const int error = as_error(backend->unpin(backend->context, &record->region));
     callback_leave(&frame);
-    /* These pair with the next try of this unpin, and with whoever takes the room or waits for unpins. */
+    /* These pair with the next try of this unpin, with backend_pin(), and with the threads that wait for unpins. */
     tsan_release(record);
     tsan_release(&cache->quota);
 
@@ -120,9 +121,9 @@ int backend_unpin(struct pincache *cache, struct record *record)
         return error;
     }
     set_stuck(cache, record, false);
-    backend_unwatch(record);
+    unwatch_hull(record);
     record_uncharge(record);
-    /* The count comes first, so that a request which no longer finds this region charged finds its unpin counted. */
+    /* The count comes first, so that a request which sees the charge gone also sees the unpin counted. */
     count_unpin(cache, record);
     quota_uncharge(&cache->quota, charge);
     return 0;

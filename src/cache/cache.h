@@ -1,4 +1,4 @@
-/* A cache, and what all its parts need. */
+/* The cache's struct, and the small functions on it that all its parts use. */
 #ifndef CACHE_CACHE_H
 #define CACHE_CACHE_H
 
@@ -17,7 +17,7 @@
 #include "rcu/hazard.h"
 #include "tree/draft.h"
 
-/* It lies in a reserve of address space, as little of its last three members is ever touched. */
+/* It comes from os_reserve(), because its last three members are large and little of them is ever touched. */
 struct pincache {
     struct hints hints;
     struct settings settings;
@@ -26,8 +26,8 @@ struct pincache {
     struct moment opened;
     size_t page_mask;
     bool kernel, hooks;              /* the monitors that it is attached to */
-    bool counted_only;               /* every lease is counted, so that every release can be told of */
-    bool closed;                     /* misses are refused; only the closing thread is left to read it */
+    bool counted_only;               /* no hazard pointers: PINCACHE_CHECK or TSan must see every release */
+    bool closed;                     /* misses are refused; by then only the closing thread reads it */
     uint32_t process;                /* the fork_id() that opened it */
     _Atomic(struct pincache *) next; /* in the list of caches */
 
@@ -54,6 +54,7 @@ static inline bool cache_inherited(const struct pincache *cache)
     return cache->process != fork_id();
 }
 
+/* 0 if this process may use @cache, or the error that a public function returns. */
 static inline int cache_check(const struct pincache *cache)
 {
     if (!cache)
@@ -61,7 +62,7 @@ static inline int cache_check(const struct pincache *cache)
     return cache_inherited(cache) ? -ECHILD : 0;
 }
 
-/* Let the monitor finish with the unmaps that have returned, so that the caller's next step meets their effects. */
+/* Wait briefly until the kernel monitor has killed the regions of every munmap() that has already returned. */
 static inline void cache_settle(const struct pincache *cache)
 {
     if (cache->kernel)
@@ -85,12 +86,6 @@ static inline struct amount cache_charge(const struct pincache *cache, struct in
 static inline struct amount record_charge(struct record *record)
 {
     return cache_charge(record->cache, record_interval(record), record_memory(record));
-}
-
-/* The longest that a merged region may be. */
-static inline uint64_t cache_share(struct pincache *cache)
-{
-    return quota_share(&cache->quota, hazard_users(&cache->hazards));
 }
 
 #endif

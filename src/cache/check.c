@@ -16,7 +16,7 @@ struct call_stack {
     void *frame[FRAMES];
 };
 
-/* Leases from pincache_retain() are equal for one region, so there may be several entries for one lease. */
+/* pincache_retain() returns the same pointer each time, so one lease may have several entries. */
 struct entry {
     struct entry *next;
     const struct pincache_lease *lease;
@@ -37,7 +37,7 @@ _Atomic uintptr_t check_lease_mask = LEASE_COUNTED;
 
 static void count_cache(const struct pincache *cache, size_t change)
 {
-    /* Under TSan every lease is counted, and the second bit, which none has, only makes the mask differ. */
+    /* Under TSan every lease is counted already. Bit 1, which no lease has, only marks releases as observed. */
     const uintptr_t unchecked = LEASE_COUNTED | (tsan_present() ? 2 : 0);
 
     *(cache->settings.environment.check ? &table->checked : &table->unchecked) += change;
@@ -144,7 +144,7 @@ static bool may_be_unknown(const struct pincache_lease *lease)
     return table->incomplete || !table->checked || (table->unchecked && !((uintptr_t)lease >> LEASE_SERIAL_SHIFT));
 }
 
-static bool judge(bool good, const char *call, const struct pincache_lease *lease)
+static bool warn_unless(bool good, const char *call, const struct pincache_lease *lease)
 {
     if (!good) {
         const struct call_stack caller = call_stack();
@@ -165,7 +165,7 @@ bool check_retain(const struct pincache_lease *lease)
     if (known)
         add_entry(lease_of_count(lease_record(lease)), &taker);
     pthread_mutex_unlock(&table->lock);
-    return judge(good, "retain", lease);
+    return warn_unless(good, "retain", lease);
 }
 
 bool check_release(const struct pincache_lease *lease)
@@ -178,7 +178,7 @@ bool check_release(const struct pincache_lease *lease)
     if (*link)
         remove_entry(link);
     pthread_mutex_unlock(&table->lock);
-    judge(good, "release", lease);
+    warn_unless(good, "release", lease);
     errno = saved_errno;
     return good;
 }
@@ -191,7 +191,7 @@ void check_name_holders(const struct pincache *cache)
     } holders[NAMED_HOLDERS];
     size_t count = 0;
 
-    /* They are copied first, as dladdr() takes the dynamic linker's lock, and a constructor may want ours. */
+    /* Print only after the unlock: dladdr() takes the loader's lock, whose holder may be waiting for ours. */
     pthread_mutex_lock(&table->lock);
     for (size_t i = 0; i < BUCKETS; i++) {
         for (const struct entry *entry = table->bucket[i]; entry; entry = entry->next) {

@@ -1,8 +1,9 @@
 /*
- * PINCACHE_CHECK: a table of the leases that callers hold, which catches a double release or a foreign pointer.
+ * PINCACHE_CHECK: a table of the leases that callers hold, which catches a double release or a pointer that is no
+ * lease.
  *
- * Each lease of a checked cache is counted and bears a serial number, so that a second release of it cannot pass for
- * the release of a later one. The table has a lock, and allocates.
+ * Each lease of a checked cache is counted and has a serial number, so that a second release of it cannot pass for the
+ * release of a later lease. The table has a lock, and allocates.
  */
 #ifndef CACHE_CHECK_H
 #define CACHE_CHECK_H
@@ -12,12 +13,12 @@
 extern _Atomic uintptr_t check_lease_mask __attribute__((visibility("hidden")));
 
 /*
- * A release may take its fastest path if its lease has none of these bits. While any cache is checked, they are all.
- * Anything but LEASE_COUNTED also means that releases are observed: by the table, or by a user's TSan.
+ * The bits of a lease that send its release off the fast path. Normally that is only LEASE_COUNTED. Any other value
+ * means that releases are observed: it is all ones while any cache is checked, and has one more bit under TSan.
  */
 static inline uintptr_t check_slow_leases(void)
 {
-    /* Whatever gave this thread a checked lease has ordered the opening of its cache. */
+    /* Relaxed is enough: the open of a checked cache happened before this thread got a lease from it. */
     return atomic_load_explicit(&check_lease_mask, memory_order_relaxed);
 }
 
@@ -26,14 +27,14 @@ static inline bool check_is_on(void)
     return check_slow_leases() == UINTPTR_MAX;
 }
 
-/* Every cache says when it opens and closes, as the leases of an unchecked one must not be taken for foreign. */
+/* Every cache calls these, checked or not, so that the leases of an unchecked cache are not reported as mistakes. */
 void check_open(const struct pincache *cache);
 void check_close(const struct pincache *cache);
 
-/* Enter a new lease of a checked cache in the table. Returns what the caller is to get. */
+/* Enter a new lease of a checked cache in the table. Returns the lease with its serial number, for the caller. */
 struct pincache_lease *check_grant(struct pincache_lease *lease);
 
-/* Whether @lease may be retained, or released; if so, the table is brought up to date. If not, they tell the user. */
+/* If @lease is a lease, these update the table and return true. Otherwise they print a message and return false. */
 bool check_retain(const struct pincache_lease *lease);
 bool check_release(const struct pincache_lease *lease);
 

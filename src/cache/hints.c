@@ -8,14 +8,14 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-enum { FIRST_BUCKETS = 256, MAX_KEYS = 4, WORTH_TRIMMING = 256 << 10 };
+enum { NO_WAY = HINT_WAYS, FIRST_BUCKETS = 256, MAX_KEYS = 4, WORTH_TRIMMING = 256 << 10 };
 
 static size_t bytes_of(struct hint_table table)
 {
     return table.mask + sizeof(struct hint_bucket);
 }
 
-/* Its buckets are NULL if memory ran out. */
+/* The result's buckets are NULL if memory ran out. */
 static struct hint_table map_table(size_t bytes)
 {
     struct hint_bucket *buckets = os_map(bytes);
@@ -51,7 +51,7 @@ void hints_destroy(struct hints *hints)
         os_unmap(hints->mapped[i].buckets, bytes_of(hints->mapped[i]));
 }
 
-/* The hashes at which @record is hinted from the start. Returns how many. */
+/* Store the hashes under which hints_add() hints @record. Returns how many there are. */
 static inline unsigned keys_of(const struct record *record, uint64_t keys[MAX_KEYS])
 {
     const uintptr_t base = (uintptr_t)record->region.addr, size_class = hint_class_of(record);
@@ -72,17 +72,18 @@ static struct record *in_way(const struct hint_bucket *bucket, unsigned way)
 
 static void set_way(struct hint_bucket *bucket, unsigned way, uint64_t hash, struct record *record)
 {
-    const uint64_t others = atomic_load_explicit(&bucket->marks, memory_order_relaxed) & ~(UINT64_C(0xff) << 8 * way);
+    const uint64_t others =
+        atomic_load_explicit(&bucket->fingerprints, memory_order_relaxed) & ~(UINT64_C(0xff) << 8 * way);
 
     /* Pairs with hint_first(). */
     atomic_store_explicit(&bucket->way[way], record, memory_order_release);
-    atomic_store_explicit(&bucket->marks, others | hint_mark(hash) << 8 * way, memory_order_relaxed);
+    atomic_store_explicit(&bucket->fingerprints, others | hint_fingerprint(hash) << 8 * way, memory_order_relaxed);
 }
 
-/* The way with this very hint; else that of a dead record which would shadow it; else an empty one; or HINT_WAYS. */
+/* The way to use: one with this very hint; else a dead record's with the same fingerprint; else an empty one. */
 static unsigned way_for(const struct hint_bucket *bucket, uint64_t hash, const struct record *record)
 {
-    unsigned best = HINT_WAYS;
+    unsigned best = NO_WAY;
 
     for (uint64_t matches = hint_matches(bucket, hash); matches; matches &= matches - 1) {
         const unsigned way = hint_way(matches);
@@ -90,28 +91,27 @@ static unsigned way_for(const struct hint_bucket *bucket, uint64_t hash, const s
 
         if (other == record)
             return way;
-        if (best == HINT_WAYS && other && !(record_state(other) & RECORD_ALIVE))
+        if (best == NO_WAY && other && !(record_state(other) & RECORD_ALIVE))
             best = way;
     }
-    for (unsigned way = 0; best == HINT_WAYS && way < HINT_WAYS; way++)
+    for (unsigned way = 0; best == NO_WAY && way < HINT_WAYS; way++)
         if (!in_way(bucket, way))
             best = way;
     return best;
 }
 
-/* In a full bucket, way @victim is taken, or none if that is HINT_WAYS. Writes nothing if the hint is there. */
+/* Add a hint, unless it is there. If the bucket is full, replace way @victim, or give up if that is NO_WAY. */
 static void put(struct hint_bucket *bucket, uint64_t hash, struct record *record, unsigned victim)
 {
-    unsigned way = way_for(bucket, hash, record);
+    const unsigned way = way_for(bucket, hash, record);
 
-    if (way < HINT_WAYS && in_way(bucket, way) == record)
-        return;
-    way = way < HINT_WAYS ? way : victim;
-    if (way < HINT_WAYS)
+    if (way != NO_WAY && in_way(bucket, way) != record)
         set_way(bucket, way, hash, record);
+    else if (way == NO_WAY && victim != NO_WAY)
+        set_way(bucket, victim, hash, record);
 }
 
-/* Many regions die unused, so a short one gets its hint only from its first hit, through hints_repair(). */
+/* Many regions die without a hit, so a region of class 0 is hinted only by its first hit, through hints_repair(). */
 static bool is_hinted(const struct record *record)
 {
     return record_state(record) & RECORD_EVER_HIT || hint_class_of(record);
@@ -138,7 +138,7 @@ static void fill(struct hint_table table, const struct tree *tree)
     read_leave();
 }
 
-/* A program tends to use one kind of a long region's hints, and the others give way, so it counts as one and a half. */
+/* Whether @table would be over half full. A long region counts as 1.5 hints, as a program seldom needs all of its. */
 static bool crowded(const struct hints *hints, struct hint_table table, size_t regions)
 {
     return 2 * regions + atomic_load_explicit(&hints->long_regions, memory_order_relaxed) >
@@ -239,5 +239,5 @@ void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bo
     if (by_tree || first_page)
         put(hints_bucket(hints, lost), lost, record, (unsigned)(turn % HINT_WAYS));
     if (!first_page)
-        put(hints_bucket(hints, page), page, record, HINT_WAYS);
+        put(hints_bucket(hints, page), page, record, NO_WAY);
 }

@@ -1,13 +1,13 @@
 /*
- * Hints: a hash table from a piece of the address space to the records that were last found there.
+ * Hints: a set-associative hash table from addresses to the records that were last found there.
  *
- * A piece is a power of two of pages, and each such size is a class. A region is hinted at its first page, in class 0,
- * and a short one only from its first hit. A longer one is also hinted at the two or three pieces of its own class that
- * it touches, so that any offset in it can be found without the tree.
+ * The key is an aligned piece of the address space, of a power of two of pages. Each piece size is a size class, and
+ * class 0 is one page. Every region is hinted at its first page. A region of two pages or more is also hinted at the
+ * two or three pieces of its own class that it touches, so that any offset in it is found without the tree.
  *
- * A hint promises nothing but that it points at a record, so racing writers may lose or mix entries, and a reader needs
- * no read section. A table stays mapped until the cache closes. The child of a fork finds it empty, which keeps the
- * check for an inherited cache off the hit path.
+ * A hint promises only that it points at some record. So racing writers may lose or mix entries, and a reader needs no
+ * read section. A table stays mapped until the cache closes. The child of a fork finds the table empty and so takes the
+ * slow path, which keeps the check for an inherited cache off the fast one.
  */
 #ifndef CACHE_HINTS_H
 #define CACHE_HINTS_H
@@ -25,13 +25,13 @@ enum { HINT_WAYS = 7 };
 
 struct hint_bucket {
     _Atomic(struct record *) way[HINT_WAYS];
-    _Atomic uint64_t marks; /* byte i is some hash bits of the key of way i */
+    _Atomic uint64_t fingerprints; /* byte i is the fingerprint of the key in way i */
 };
 
-/* A new mapping is larger than the last, and the mask changes after it, so any pair that a reader gets is in bounds. */
+/* Each new table is larger than the last and is published before its mask, so a reader's pair is always in bounds. */
 struct hint_table {
     struct hint_bucket *buckets;
-    size_t mask; /* of the byte offsets of its buckets */
+    size_t mask; /* selects a bucket's offset in bytes */
 };
 
 struct hints {
@@ -39,11 +39,11 @@ struct hints {
     _Atomic size_t mask;
     struct hint_table mapped[64]; /* every table so far */
     unsigned tables;
-    _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* those with a size class of their own, which need more room */
+    _Alignas(CACHE_LINE) _Atomic size_t long_regions; /* regions above class 0, which have more hints each */
     _Atomic bool resizing;
 };
 
-/* The class of pieces of 2^@order pages: the mask of the pages within one, and @order, which keeps classes apart. */
+/* The class of pieces of 2^@order pages: the mask of a page's offset in its piece, plus @order to salt the hash. */
 static inline uintptr_t hint_class(unsigned order)
 {
     return ((HINT_PAGE << order) - HINT_PAGE) | order;
@@ -55,7 +55,7 @@ static inline uintptr_t hint_class_of(const struct record *record)
     return hint_class((unsigned)(63 - __builtin_clzll(record->region.length / HINT_PAGE | 1)));
 }
 
-/* Regions may share a piece of a long class, but hardly a first page, so there class 0 is the better one. */
+/* Several regions may share a large piece, but rarely a first page. So in the first page, class 0 is the better key. */
 static inline bool hint_in_first_page(const struct record *record, uintptr_t addr)
 {
     return (addr ^ (uintptr_t)record->region.addr) < HINT_PAGE;
@@ -70,7 +70,7 @@ static inline uint64_t hint_hash(uintptr_t addr, uintptr_t size_class, uint64_t 
     return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;
 }
 
-static inline uint64_t hint_mark(uint64_t hash)
+static inline uint64_t hint_fingerprint(uint64_t hash)
 {
     return (uint8_t)hash;
 }
@@ -93,18 +93,19 @@ static inline struct hint_bucket *hints_bucket(const struct hints *hints, uint64
     return hint_bucket_in(hints_table(hints), hash);
 }
 
-/* hint_matches() is the set of ways that may be for @hash. Each has HINT_MATCH_BITS bits, and sets at most one. */
+/* hint_matches() is a bit mask of the ways whose fingerprint may be that of @hash, with HINT_MATCH_BITS bits a way. */
 #ifdef __SSE2__
 #define HINT_MATCH_BITS 1
 
 static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t hash)
 {
-    const __m128i marks = _mm_cvtsi64_si128((long long)atomic_load_explicit(&bucket->marks, memory_order_relaxed));
+    const __m128i fingerprints =
+        _mm_cvtsi64_si128((long long)atomic_load_explicit(&bucket->fingerprints, memory_order_relaxed));
     const __m128i low = _mm_cvtsi32_si128((int)hash);
-    /* Byte 0, which is hint_mark(), eight times. */
+    /* Broadcast the hash's low byte, which is its fingerprint. */
     const __m128i wanted = _mm_shufflelo_epi16(_mm_unpacklo_epi8(low, low), 0);
 
-    return (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(marks, wanted)) & ((1U << HINT_WAYS) - 1);
+    return (unsigned)_mm_movemask_epi8(_mm_cmpeq_epi8(fingerprints, wanted)) & ((1U << HINT_WAYS) - 1);
 }
 #else
 #define HINT_MATCH_BITS 8
@@ -112,20 +113,21 @@ static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t h
 static inline uint64_t hint_matches(const struct hint_bucket *bucket, uint64_t hash)
 {
     const uint64_t ones = UINT64_C(0x0001010101010101);
-    const uint64_t difference = atomic_load_explicit(&bucket->marks, memory_order_relaxed) ^ hint_mark(hash) * ones;
+    const uint64_t difference =
+        atomic_load_explicit(&bucket->fingerprints, memory_order_relaxed) ^ hint_fingerprint(hash) * ones;
 
     return (difference - ones) & ~difference & ones << 7;
 }
 #endif
 
-/* The first of @matches, which is not 0. */
+/* The first way in @matches, which must not be 0. */
 static inline unsigned hint_way(uint64_t matches)
 {
     return (unsigned)(HINT_MATCH_BITS == 1 ? __builtin_ctz((unsigned)matches)
                                            : __builtin_ctzll(matches) / HINT_MATCH_BITS);
 }
 
-/* The record in that way. May be NULL. */
+/* The record in the first way of @matches. It may be NULL. */
 static inline struct record *hint_first(const struct hint_bucket *bucket, uint64_t matches)
 {
     /* Pairs with set_way() in hints.c: the record's memory is mapped. */
@@ -146,7 +148,7 @@ static ALWAYS_INLINE struct record *hints_first(const struct hints *hints, uintp
 int hints_init(struct hints *hints);
 void hints_destroy(struct hints *hints);
 
-/* Hint a pending record, and grow the table from @tree if @regions crowd it. */
+/* Hint a pending record. If the table is too small for @regions, grow it and refill it from @tree. */
 void hints_add(struct hints *hints, struct record *record, const struct tree *tree, size_t regions);
 
 /* Shrink the table, and fill it anew from @tree, if it is far too large for @regions. */
@@ -156,8 +158,9 @@ void hints_trim(struct hints *hints, const struct tree *tree, size_t regions);
 void hints_remove(struct hints *hints, const struct record *record);
 
 /*
- * This leased record was found for @addr, but not at the first try. Hint its page if there is room. If it took the
- * tree, also put back the hint that must have been pushed out. @turn is any number that counts up.
+ * This leased record was found for @addr, but not at the first try. Hint the page of @addr if its bucket has a free
+ * way. If the record was found @by_tree, also restore the hint that has been pushed out. @turn is any number that
+ * counts up, and picks the way to replace.
  */
 void hints_repair(struct hints *hints, struct record *record, uintptr_t addr, bool by_tree, uint64_t turn);
 

@@ -1,22 +1,22 @@
 /*
- * The fast path of a hit: one hint, one hazard pointer, and one check. All else goes to acquire.c and search.c.
+ * The fast path of a hit: one hint, one hazard pointer, and one check. Everything else goes to acquire_slowly().
  *
- * The order is always: take the lease, see that the record is live, and only then see that it fits. Before that, a
- * hinted record may be in the middle of becoming another region.
+ * The order is always: take the lease, check that the record is live, and only then check that it covers the request.
+ * Until it is leased and live, a hinted record may be in the middle of being reused for another region.
  *
- * Each way out is a tail call with the arguments still in their registers. Among many regions, the shorter a hit is,
- * the more of them overlap their cache misses.
+ * Every exit to the slow path is a tail call with the arguments still in their registers. That keeps a hit short, and
+ * the shorter a hit is, the more the CPU can overlap the cache misses of successive hits.
  */
 #include "cache/acquire.h"
 #include "cache/cache.h"
 #include "cache/lease.h"
 
-/* Lease the hinted record, through @hazard or else by its count, and grant that lease if it serves the request. */
+/* Lease the hinted record, through @hazard or by its count if that is NULL. Grant the lease if the record fits. */
 static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
                              struct pincache_lease **lease, struct hazard_block *block, struct hazard *hazard,
                              unsigned call)
 {
-    const uint64_t usual = RECORD_LIVE | RECORD_REFERENCED | RECORD_RECENT;
+    const uint64_t ready = RECORD_LIVE | RECORD_REFERENCED | RECORD_RECENT;
     struct record *const record = hints_first(&cache->hints, addr, block->note);
 
     if (unlikely(!record))
@@ -29,8 +29,8 @@ static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t leng
     struct pincache_lease *const taken = hazard ? lease_of_hazard(hazard) : lease_of_count(record);
     WEAK_POINT("after-hazard");
 
-    /* A zero length or a range that wraps fits no record, and meets its check on the slow path. */
-    if (unlikely(!record_state_has(state, flags, usual | RECORD_SLOW_PATH, usual) ||
+    /* A zero length or a range that wraps fits no record, so the slow path gets to reject it. */
+    if (unlikely(!record_state_has(state, flags, ready | RECORD_SLOW_PATH, ready) ||
                  !record_covers(record, addr, length)))
         return acquire_slowly(cache, addr, length, flags | call, lease, taken);
     *lease = taken;
@@ -40,14 +40,14 @@ static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t leng
     return 0;
 }
 
-/* A thread that has leases out looks for another hazard pointer, and failing that has its lease counted. */
-
+/* All this thread's hazard pointers are in use. Here and in the next function, @flags has the CALL_ flags too. */
 static NOINLINE int hit_counted(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
                                 struct pincache_lease **lease, struct hazard_block *block)
 {
     return hit(cache, addr, length, flags, lease, block, NULL, flags);
 }
 
+/* This thread's usual hazard pointer is in use, so look for another. */
 static NOINLINE int hit_beside_leases(struct pincache *cache, uintptr_t addr, size_t length, unsigned flags,
                                       struct pincache_lease **lease, struct hazard_block *block)
 {
@@ -57,6 +57,7 @@ static NOINLINE int hit_beside_leases(struct pincache *cache, uintptr_t addr, si
                   : hit_counted(cache, addr, length, flags, lease, block);
 }
 
+/* Check what can be checked cheaply, and choose the hazard pointer. @call says which public function this is. */
 static ALWAYS_INLINE int begin(struct pincache *cache, const void *pointer, size_t length, unsigned flags,
                                struct pincache_lease **lease, unsigned call)
 {
@@ -64,7 +65,7 @@ static ALWAYS_INLINE int begin(struct pincache *cache, const void *pointer, size
 
     if (unlikely(!cache || !lease || flags & ~(RIGHTS | PINCACHE_STABLE)))
         return flags & CALL_FLAGS ? -EINVAL : acquire_slowly(cache, addr, length, flags | call, lease, NULL);
-    /* The kernel tells of an unmap after the address can be reused. A state that is read after this has heard of it. */
+    /* The kernel reports an unmap only after its address can be reused, so this check precedes the state's load. */
     if (cache->kernel && unlikely(!no_event_pending_fast(addr, length)))
         flags |= CALL_UNWATCHED;
 

@@ -48,7 +48,7 @@ void inspect_print_stats(struct pincache *cache)
     log_bare("%s", line_of(cache).text);
 }
 
-/* A copy of one snapshot, so that a stream that blocks holds up no read section. */
+/* A copy of one snapshot. Printing from the tree would hold a read section open for as long as the stream blocks. */
 struct dump {
     size_t bytes, count;
     struct dump_row {

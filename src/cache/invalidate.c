@@ -10,7 +10,7 @@
 #include "cache/list.h"
 #include "tree/walk.h"
 
-/* A walk for other tags that has met this many regions of its own tag skips to the end of them. */
+/* After this many regions of its own tag, invalidate_other_tags() skips ahead to the end of them. */
 enum { OWN_TAG_STEPS = 16 };
 
 /* Whether an invalidation of [first, last] for @cause concerns @record, which overlaps that range. */
@@ -21,6 +21,7 @@ static bool concerns(struct record *record, uintptr_t first, uintptr_t last, enu
     return cause != CAUSE_PAGES_LOST || record->kind == KIND_KERNEL || record->kind == KIND_HOOKS;
 }
 
+/* Whether the snapshot @root has @sought. */
 static bool is_in(const struct node *root, struct interval sought)
 {
     struct walk walk;
@@ -41,11 +42,11 @@ static void announce(struct pincache *cache, uint64_t killed)
 }
 
 /*
- * Kill the records in [first, last] that @cause concerns. Inside an SRCU section.
+ * Kill the records in [first, last] that @cause concerns. The caller is in an SRCU section.
  *
- * If one is marked absorbed, a merge may have carried its pages into a record that our snapshot lacks, so we walk a
- * newer one. We killed the last snapshot's records before taking this one, so any merge from them is already in it.
- * That is why the loop ends.
+ * If a record is marked absorbed, a merge may have carried its pages into a record that our snapshot lacks, so we walk
+ * a newer snapshot. A mark on a record that the previous snapshot had too is no reason for another walk: we killed that
+ * record before taking this snapshot, so any merge from it is already in this one. That is why the loop ends.
  */
 static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, enum cause cause)
 {
@@ -65,7 +66,7 @@ static void kill_range(struct pincache *cache, uintptr_t first, uintptr_t last, 
             if (!concerns(record, first, last, cause))
                 continue;
             killed += reclaim_kill(cache, record, RECORD_ALIVE, cause);
-            /* Pairs with record_absorb(). The record is dead by now, so a merge that marks it later is off. */
+            /* Pairs with record_absorb(). The record is dead by now, so a merge that marks it later gives up. */
             const bool absorbed = record_state_in_order(record) & RECORD_ABSORBED;
             again = again || (absorbed && !is_in(walked, walk.at));
         }
@@ -89,6 +90,7 @@ void invalidate_on_event(enum monitor_event event, uintptr_t first, uintptr_t la
     kill_everywhere(first, last, event == EVENT_BLOCK_FREED ? CAUSE_BLOCK_FREED : CAUSE_PAGES_LOST);
 }
 
+/* The last byte of a range, or of the address space if the range goes beyond that. */
 static uintptr_t clamped_last(const void *addr, size_t length)
 {
     return (uintptr_t)addr + MIN(length - 1, UINTPTR_MAX - (uintptr_t)addr);
@@ -117,7 +119,7 @@ static bool is_live_with(const struct record *record, uint64_t tag)
     return record->region.tag == tag && record_state(record) & RECORD_LIVE;
 }
 
-/* How far towards @last a chain of live regions of @tag reaches from one that ends at @end. A binary search. */
+/* Follow a chain of live regions of @tag from the byte @end towards @last, by binary search. Returns its end. */
 static uintptr_t end_of_chain(const struct node *root, uint64_t tag, uintptr_t end, uintptr_t last)
 {
     struct walk walk;
@@ -132,7 +134,7 @@ static uintptr_t end_of_chain(const struct node *root, uint64_t tag, uintptr_t e
     return end;
 }
 
-/* Each tagged miss has done this before, so no region of another tag overlaps a live one of ours. */
+/* Every tagged miss calls this, so no other tag overlaps a live region of ours, and the walk may skip over ours. */
 void invalidate_other_tags(struct pincache *cache, const struct request *request)
 {
     const struct interval bytes = request_bytes(request);

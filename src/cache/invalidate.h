@@ -8,7 +8,7 @@
 /* What the monitors call. It kills the regions that the event concerns, in every cache. */
 monitor_listener invalidate_on_event;
 
-/* The tagged @request is for a new allocation, so the regions of any other at those addresses are stale. */
+/* A tagged @request has missed, so its addresses belong to a new allocation. Kill the regions of other tags there. */
 void invalidate_other_tags(struct pincache *cache, const struct request *request);
 
 #endif

@@ -1,4 +1,4 @@
-/* What callers do with a lease. */
+/* Retaining, releasing and revoking a lease. */
 #include "cache/lease.h"
 
 #include "base/sanitizer.h"
@@ -21,14 +21,15 @@ struct pincache_lease *pincache_retain(const struct pincache_lease *lease)
 }
 
 /*
- * End a counted lease on a parked record. Returns true if that was its last and it is dead, so that the caller is now
- * its keeper. The caller is inside `unpinning`, which is all that keeps the cache open once the lease has gone.
+ * End a counted lease on a parked record. Returns true if the record is dead and that was its last lease, which makes
+ * the caller its keeper. The caller must be inside `unpinning`: once the lease has gone, nothing else stops a close.
  */
 static bool release_parked(struct pincache *cache, struct record *record)
 {
     const struct amount charge = record_charge(record);
     const struct srcu_reader reader = srcu_read_lock();
 
+    /* The held total must never overstate, so it is lowered first, and raised again if other leases remain. */
     quota_let_go(&cache->quota, charge);
     const uint64_t state = record_release_parked(record);
     WEAK_POINT("after-unpark");
@@ -72,7 +73,7 @@ void lease_end(struct pincache_lease *lease)
         hazard_clear((struct hazard *)lease);
 }
 
-/* The release of a process that runs under TSan or PINCACHE_CHECK. */
+/* Every release comes here in a process that runs under TSan or PINCACHE_CHECK. */
 static NOINLINE void release_observed(struct pincache_lease *lease)
 {
     if (check_is_on() && !check_release(lease))
@@ -84,6 +85,7 @@ static NOINLINE void release_observed(struct pincache_lease *lease)
 
 void pincache_release(struct pincache_lease *lease)
 {
+    /* One test sends both counted leases and observed releases off the fast path. */
     const uintptr_t slow = check_slow_leases();
 
     if (likely(!((uintptr_t)lease & slow))) {
@@ -96,11 +98,14 @@ void pincache_release(struct pincache_lease *lease)
     }
 }
 
-/* Kill @record under a counted lease, and see that it is parked. If it was dead already, reclaim must let go of it. */
+/*
+ * Kill @record, on which the caller has a counted lease, and return whether it is parked. A record that had died
+ * already may be in reclaim's queues, and is parked by their next triage.
+ */
 static bool kill_and_park(struct pincache *cache, struct record *record)
 {
     reclaim_kill(cache, record, RECORD_LIVE, CAUSE_REVOKED);
-    for (struct wait wait = wait_for(SECOND); !(record_state(record) & RECORD_PARKED); reclaim_sort(cache))
+    for (struct wait wait = wait_for(SECOND); !(record_state(record) & RECORD_PARKED); reclaim_triage(cache))
         if (!wait_pause(&wait))
             return false;
     return true;
@@ -117,6 +122,7 @@ int pincache_revoke(struct pincache_lease *lease)
     if (cache_inherited(cache))
         return -ECHILD;
     const unsigned ticket = two_phase_enter(&cache->reclaim.unpinning);
+    /* Trade a hazard pointer for a counted lease, whose last release makes this thread the keeper. */
     if (!lease_is_counted(lease)) {
         record_add_lease(record);
         lease_end(lease);

@@ -1,6 +1,7 @@
 /*
- * A lease is the address of a hazard pointer to the record; or, if the record's state counts it, the record's address
- * plus one. Under PINCACHE_CHECK the top bits of a counted lease are a serial number.
+ * A struct pincache_lease pointer is a tagged word. It is the address of a hazard pointer to the record, or for a
+ * counted lease the record's address plus one. Under PINCACHE_CHECK, a counted lease has a serial number in its top
+ * bits.
  */
 #ifndef CACHE_LEASE_H
 #define CACHE_LEASE_H

@@ -5,7 +5,7 @@
 /* Links are seq_cst on both sides, as rcu/srcu.h demands. */
 struct list {
     _Atomic(struct pincache *) first;
-    pthread_mutex_t lock; /* for writers and visitors */
+    pthread_mutex_t lock; /* for writers, and for moving a cursor */
 };
 
 FORK_WIPED(struct list, list);
@@ -40,9 +40,9 @@ struct pincache *list_next(const struct pincache *cache)
     return follow(cache ? &cache->next : &list->first);
 }
 
-bool list_visit(const struct pincache *cache, struct visit *visit)
+bool list_next_sibling(const struct pincache *cache, struct sibling_cursor *cursor)
 {
-    const struct visit last = *visit;
+    const struct sibling_cursor last = *cursor;
     struct pincache *other = last.sibling;
 
     pthread_mutex_lock(&list->lock);
@@ -51,14 +51,14 @@ bool list_visit(const struct pincache *cache, struct visit *visit)
 
         if (other == cache || !(flags & PINCACHE_BACKEND_MEMLOCK) || flags & PINCACHE_BACKEND_OWN_THREADS)
             continue;
-        if (reclaim_enter(&other->reclaim, &visit->ticket))
+        if (reclaim_enter(&other->reclaim, &cursor->ticket))
             break;
-        /* If its regions are gone, this load also shows their unpins. */
-        visit->any_closing |= total_read(&other->quota.charged, MEMORY_HOST).regions != 0;
+        /* It is closing. If this acquire load shows no regions left, their unpins are visible too. */
+        cursor->any_closing |= total_read(&other->quota.charged, MEMORY_HOST).regions != 0;
     }
     pthread_mutex_unlock(&list->lock);
     if (last.sibling)
         reclaim_leave(&last.sibling->reclaim, last.ticket);
-    visit->sibling = other;
+    cursor->sibling = other;
     return other != NULL;
 }

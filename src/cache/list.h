@@ -6,20 +6,20 @@
 
 void list_add(struct pincache *cache);
 
-/* Afterwards no thread is invalidating through the list. It follows reclaim_stop(), which waits for visitors. */
+/* Returns once no invalidation can reach @cache. Call it after reclaim_stop(), which waits for sibling cursors. */
 void list_remove(struct pincache *cache);
 
 /* The cache after @cache, or the first after NULL. Inside an SRCU section. */
 struct pincache *list_next(const struct pincache *cache);
 
 /* A sibling is another cache that draws on the memlock limit, and that any thread may unpin from. */
-struct visit {
-    struct pincache *sibling; /* the visitor is inside its `unpinning`, so it stays in the list */
+struct sibling_cursor {
+    struct pincache *sibling; /* the cursor is inside its `unpinning`, which keeps it in the list */
     unsigned ticket;
-    bool any_closing; /* one was passed over that is closing, and still has regions to unpin */
+    bool any_closing; /* the cursor has skipped a closing sibling that still has regions */
 };
 
-/* Move @visit, which starts as zeros, to the next sibling of @cache. Call it until it returns false. */
-bool list_visit(const struct pincache *cache, struct visit *visit);
+/* Move @cursor, which starts as zeros, to the next sibling of @cache. Call it until it returns false. */
+bool list_next_sibling(const struct pincache *cache, struct sibling_cursor *cursor);
 
 #endif

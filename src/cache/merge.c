@@ -3,32 +3,33 @@
 #include "cache/cache.h"
 #include "tree/walk.h"
 
-/* A search for redundant regions ends after this many that are not, as thousands of windows may overlap. */
+/* merge_retire() stops after this many regions in a row that are not redundant, as thousands may overlap. */
 enum { FRUITLESS_STEPS = 64 };
 
-/* Twice @bytes, or so much that sums cannot overflow. */
-static int64_t worth(uint64_t bytes)
+/* Twice @bytes, capped so that sums cannot overflow. */
+static int64_t credit_for(uint64_t bytes)
 {
     return bytes < INT64_MAX / 8 ? 2 * (int64_t)bytes : INT64_MAX / 4;
 }
 
 void merge_earn(struct pincache *cache, uint64_t bytes)
 {
-    const int64_t most = worth(count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
+    const int64_t most = credit_for(count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
     int64_t credit = atomic_load_explicit(&cache->merge_credit, memory_order_relaxed), next;
 
     do
-        next = credit + worth(bytes) < most ? credit + worth(bytes) : most;
+        next = MIN(credit + credit_for(bytes), most);
     while (next != credit && !atomic_compare_exchange_weak_explicit(&cache->merge_credit, &credit, next,
                                                                     memory_order_relaxed, memory_order_relaxed));
 }
 
+/* Pay for @added bytes, if the credit covers them together with what this miss of @asked bytes is about to earn. */
 static bool spend(struct pincache *cache, uint64_t added, uint64_t asked)
 {
     int64_t credit = atomic_load_explicit(&cache->merge_credit, memory_order_relaxed);
 
     do {
-        if (credit + worth(asked) < 0 || (uint64_t)(credit + worth(asked)) < added)
+        if (credit + credit_for(asked) < 0 || (uint64_t)(credit + credit_for(asked)) < added)
             return false;
     } while (!atomic_compare_exchange_weak_explicit(&cache->merge_credit, &credit, credit - (int64_t)added,
                                                     memory_order_relaxed, memory_order_relaxed));
@@ -76,7 +77,7 @@ uint64_t merge_widen(struct pincache *cache, const struct merge_sources *sources
     extend(&wide, &wide_hull, sources->above);
     const uint64_t asked = range->bound - range->base + 1, length = wide.bound - wide.base + 1;
     const struct amount added = {.bytes = length - asked};
-    const uint64_t share = cache_share(cache);
+    const uint64_t share = quota_share(&cache->quota, hazard_users(&cache->hazards));
 
     if (length > MIN(share, cache->settings.backend.max_region_bytes))
         return 0;
@@ -107,7 +108,7 @@ static bool serves(const struct record *wide, const struct record *narrow)
            record_covers(wide, (uintptr_t)narrow->region.addr, narrow->region.length);
 }
 
-/* Which of two records the other makes redundant, if any. Both threads of a race pick the same one of twins. */
+/* Which of two records is redundant, if either is. Of two equal records, both racing threads pick the same one. */
 static struct record *redundant(struct record *one, struct record *other)
 {
     const bool one_serves = serves(one, other), other_serves = serves(other, one);

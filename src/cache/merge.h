@@ -1,32 +1,33 @@
 /*
- * Merging: a miss widens over the live regions of its own kind that it overlaps or touches, so that windows which move
- * over one array stop missing.
+ * Merging: a miss widens its region over the live regions of its own kind that it overlaps or touches, so that windows
+ * which move over one array stop missing.
  *
- * The added pages are not the caller's, so they may be going away at this moment. What vouches for them is the merge's
- * source, the region that they come from. The merge publishes the wide record first, and then marks each source
- * absorbed if it is still live. An invalidation that came before the mark has killed the source, and the merge is off.
- * One that comes after it sees the mark, and searches again for the wide record (see invalidate.c).
+ * The added pages are not the caller's, so another thread may be unmapping them. They are valid only while the merge's
+ * source, the region that they come from, is live. So the miss publishes the wide record first, and then marks each
+ * source ABSORBED and checks that it is still live. If an invalidation killed the source before the mark, the miss sees
+ * that and abandons the wide record. If it kills the source after the mark, it sees the mark and walks the tree again,
+ * which finds the wide record (see invalidate.c).
  */
 #ifndef CACHE_MERGE_H
 #define CACHE_MERGE_H
 
 #include "cache/record.h"
 
-/* The regions around a request that reach furthest below and above it. Starts as zeros. */
+/* The neighbours that reach furthest below and above a request, or NULL. Starts as zeros. */
 struct merge_sources {
     struct record *below, *above;
 };
 
-/* The caller invalidates stable and tagged regions by their own bytes, so those keep their ranges. */
+/* Stable and tagged regions do not merge, as their owners invalidate them by the exact bytes that they asked for. */
 static inline bool merge_suits(enum kind kind)
 {
     return kind == KIND_HOST || kind == KIND_KERNEL || kind == KIND_HOOKS;
 }
 
 /*
- * Each miss that pins earns twice its @bytes in credit, and widening spends what it adds, so all pins stay within three
- * times the bytes missed. Merging at every miss would make a sliding window quadratic. So would a long job's savings,
- * which are therefore kept to twice what is pinned.
+ * Merging at every miss would make a sliding window quadratic. So each miss that pins earns twice its @bytes in credit,
+ * and widening spends the bytes that it adds. All pins together then stay within three times the bytes missed. The
+ * credit is capped at twice what is pinned, or a long job could save up enough for a quadratic phase.
  */
 void merge_earn(struct pincache *cache, uint64_t bytes);
 
@@ -38,10 +39,10 @@ void merge_consider(struct merge_sources *sources, struct interval range, enum k
 uint64_t merge_widen(struct pincache *cache, const struct merge_sources *sources, struct interval *range,
                      struct interval *hull);
 
-/* Call it after publishing, in the read section that found @sources. False if the wide record must be abandoned. */
+/* Mark the sources, after publishing and in the read section that found them. False if one of them has died. */
 bool merge_absorb(const struct merge_sources *sources);
 
-/* Kill the regions that the live @record makes redundant, or @record if one of them does. */
+/* Kill the regions that the live @record makes redundant, or @record itself if another region makes it so. */
 void merge_retire(struct pincache *cache, struct record *record);
 
 #endif

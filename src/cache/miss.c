@@ -1,11 +1,11 @@
 /*
  * A miss: charge the quota, publish a pending record, take its first lease, start watching, pin, and go live.
  *
- * - The record is in the tree before the pin begins, so an invalidation at any moment finds it. The caller then keeps
- *   its lease, and nobody else gets one.
- * - A request that has room never waits for a pending record, as that would be a lock held across pin. Racing misses
- *   both pin, and one of the two regions is retired afterwards.
- * - An attempt that lacks room is undone whole, so a request holds nothing while it makes room or waits.
+ * - The record is in the tree before the pin begins, so an invalidation at any moment finds and kills it. The caller
+ *   still gets its lease on such a record, but nobody else does.
+ * - A request that has room never waits for another's pending record, as that would amount to a lock held across pin.
+ *   Racing misses both pin, and the redundant region is killed afterwards.
+ * - An attempt that lacks room is undone completely, so a request holds nothing while it makes room or waits.
  */
 #include "cache/miss.h"
 
@@ -24,8 +24,8 @@ enum pin_result {
     PIN_DONE,
     PIN_REFUSED, /* by the backend, with miss->error */
     PIN_NO_MEMORY,
-    PIN_TOO_WIDE,  /* the merge is off, and the request's own pages are to be tried */
-    PIN_UNWATCHED, /* miss->kind has fallen back, and that is to be tried */
+    PIN_TOO_WIDE,  /* the merge has failed; try again with the request's own pages */
+    PIN_UNWATCHED, /* the kernel will not watch the memory; try again with the new miss->kind */
 };
 
 static void use_once(struct miss *miss, int reason)
@@ -34,7 +34,7 @@ static void use_once(struct miss *miss, int reason)
     miss->reason = reason;
 }
 
-/* Fall back to the hooks if they will watch the request. If not, @reason is why the kernel would not. */
+/* Use the hooks if they will watch the request, or else pin for one use. @reason is why the kernel is not watching. */
 static void try_hooks(struct miss *miss, int reason)
 {
     const struct interval bytes = request_bytes(miss->request);
@@ -70,9 +70,9 @@ static void choose_kind(struct miss *miss, enum search_result found)
         try_hooks(miss, PINCACHE_UNCACHED_OFF);
 }
 
-static enum pin_result watch_and_pin(struct miss *miss, const struct publication *made)
+static enum pin_result watch_and_pin(struct miss *miss, const struct publication *published)
 {
-    if (!made->sources_live)
+    if (!published->sources_live)
         return PIN_TOO_WIDE;
     if (miss->kind == KIND_KERNEL) {
         /* The pages that a merge adds are watched already. */
@@ -86,69 +86,72 @@ static enum pin_result watch_and_pin(struct miss *miss, const struct publication
     }
     WEAK_POINT("before-pin");
     miss->reached_backend = true;
-    miss->error = backend_pin(miss->cache, made->record, &miss->pin_ticks);
-    return !miss->error ? PIN_DONE : made->added ? PIN_TOO_WIDE : PIN_REFUSED;
+    miss->error = backend_pin(miss->cache, published->record, &miss->pin_ticks);
+    return !miss->error ? PIN_DONE : published->added ? PIN_TOO_WIDE : PIN_REFUSED;
 }
 
-static void go_live(struct miss *miss, const struct publication *made)
+/* The pin has succeeded. Hand the record to eviction, or to reclaim if it was killed while it was pending. */
+static void go_live(struct miss *miss, const struct publication *published)
 {
     struct pincache *const cache = miss->cache;
 
     WEAK_POINT("before-live");
-    const uint64_t state = record_go_live(made->record);
+    const uint64_t state = record_go_live(published->record);
     if (!(state & RECORD_PARKED)) {
         if (state & RECORD_LIVE)
-            hand_add(&cache->hand, made->record);
+            hand_add(&cache->hand, published->record);
         else
-            reclaim_hand_over(&cache->reclaim, made->record);
+            reclaim_hand_over(&cache->reclaim, published->record);
     }
-    /* If the root's address has merely come round again, a redundant region is left to eviction. */
-    if (state & RECORD_LIVE && tree_root(&cache->tree) != made->alone_in)
-        merge_retire(cache, made->record);
-    if (made->added)
+    /* An unchanged root means no rivals. If only its address was reused, a redundant region is left to eviction. */
+    if (state & RECORD_LIVE && tree_root(&cache->tree) != published->alone_in)
+        merge_retire(cache, published->record);
+    if (published->added)
         count_up(&cache->counts.merges, 1);
     if (merge_suits(miss->kind))
         merge_earn(cache, miss->pressure.need.bytes);
 }
 
+/* Undo a publication whose pin has failed or was never tried. */
 static void abandon(struct pincache *cache, struct record *record, struct hazard *hazard)
 {
     if (hazard)
         hazard_clear(hazard);
     else
         quota_let_go(&cache->quota, record_charge(record));
-    backend_unwatch(record);
+    unwatch_hull(record);
     record_abandon(record);
     reclaim_now(cache, record);
 }
 
-/* The request's own bytes are charged. On success the region takes that charge over. */
+/* One try at a region. The caller has charged the request's pages, and on success the region inherits that charge. */
 static enum pin_result pin_region(struct miss *miss, bool may_merge, struct pincache_lease **lease)
 {
     struct pincache *const cache = miss->cache;
     struct hazard *const hazard = miss->kind == KIND_ONCE ? NULL : search_hazard(cache, miss->request);
-    const struct publication made = publish(cache, miss->request, miss->kind, may_merge, !hazard, miss->clear_in);
+    const struct publication published =
+        publish(cache, miss->request, miss->kind, may_merge, !hazard, miss->isolated_in);
     enum pin_result result = PIN_NO_MEMORY;
 
-    if (made.record) {
-        /* Nothing unpins a record before its miss lets go of it, so the first lease needs no check. */
+    if (published.record) {
+        /* Nothing unpins a pending record, even a killed one, so the first lease needs no check of the state. */
         if (hazard)
-            hazard_set(hazard, made.record);
+            hazard_set(hazard, published.record);
         else
-            quota_hold(&cache->quota, record_charge(made.record), made.added != 0);
-        result = watch_and_pin(miss, &made);
+            quota_hold(&cache->quota, record_charge(published.record), published.added != 0);
+        result = watch_and_pin(miss, &published);
         if (result == PIN_DONE) {
-            go_live(miss, &made);
-            *lease = hazard ? lease_of_hazard(hazard) : lease_of_count(made.record);
+            go_live(miss, &published);
+            *lease = hazard ? lease_of_hazard(hazard) : lease_of_count(published.record);
             return PIN_DONE;
         }
-        abandon(cache, made.record, hazard);
+        abandon(cache, published.record, hazard);
     }
-    quota_uncharge(&cache->quota, (struct amount){.bytes = made.added});
+    quota_uncharge(&cache->quota, (struct amount){.bytes = published.added});
     return result;
 }
 
-/* Sets miss->error, and the shortage of miss->pressure if room is what it lacked. */
+/* Charge the quota and pin. Sets miss->error, and miss->pressure.shortage if the attempt failed for lack of room. */
 static void attempt(struct miss *miss, struct pincache_lease **lease)
 {
     const uint64_t pin_ticks = miss->pin_ticks;
@@ -157,7 +160,7 @@ static void attempt(struct miss *miss, struct pincache_lease **lease)
     miss->error = -EAGAIN;
     if (!pressure_charge(&miss->pressure))
         return;
-    /* Without this, the event for this address's last mapping could kill the new region. */
+    /* Otherwise a late event for the previous mapping at this address could kill the new region. */
     if (miss->kind != KIND_ONCE)
         cache_settle(miss->cache);
     do
@@ -197,10 +200,10 @@ int miss_begin(struct miss *miss, struct pincache *cache, const struct request *
 {
     enum search_result found = SEARCH_ABSENT;
 
-    /* A thread that has just missed is likely to miss again, and then one walk finds both that and its neighbours. */
-    miss->clear_in = 0;
-    if (!search_as_writer || !search_clear(cache, request, &miss->clear_in)) {
-        search_as_writer = false;
+    /* After a miss, another is likely. One walk can rule out a hit, and spare publish() its search for neighbours. */
+    miss->isolated_in = 0;
+    if (!search_after_miss || !search_would_miss(cache, request, &miss->isolated_in)) {
+        search_after_miss = false;
         found = search(cache, request, lease);
     }
     if (unlikely(found == SEARCH_UNSETTLED))
@@ -221,19 +224,19 @@ int miss_begin(struct miss *miss, struct pincache *cache, const struct request *
     miss->pin_ticks = 0;
     pressure_begin(&miss->pressure, cache, request);
     choose_kind(miss, found);
-    search_as_writer = true;
+    search_after_miss = true;
     reclaim_help(cache);
     return miss->error = -EINPROGRESS;
 }
 
-/* The last attempt lacked room. Returns whether to make another. If not, miss->error is the result. */
+/* The last attempt lacked room. Returns whether to make another. If not, miss->error is the acquire's result. */
 static NOINLINE bool make_room(struct miss *miss, struct pincache_lease **lease)
 {
     struct pincache *const cache = miss->cache;
     const struct request *const request = miss->request;
     enum verdict verdict = pressure_relieve(&miss->pressure);
 
-    /* What leaves no room may be another thread's pin of this very buffer, which is worth waiting for. */
+    /* The room may be taken by another thread's pin of this very buffer. Wait for that, and then hit it. */
     if (verdict == VERDICT_REFUSE)
         while (search_pending(cache, request) && pressure_pause(&miss->pressure))
             verdict = VERDICT_RETRY;
@@ -261,8 +264,8 @@ static void count_miss(const struct miss *miss)
 
     count_up(once ? &cache->counts.uncached[miss->reason] : &cache->counts.misses, 1);
     if (unlikely(once || diagnosis_wants_misses(&cache->settings.environment)))
-        diagnosis_note(cache->diagnosis, miss->request->addr, miss->request->length,
-                       once ? miss->reason : DIAGNOSIS_MISS, (uint64_t)ticks_to_time(&cache->opened, miss->pin_ticks));
+        diagnosis_note(cache->diagnosis, miss->request->addr, miss->request->length, once ? miss->reason : REASON_MISS,
+                       (uint64_t)ticks_to_time(&cache->opened, miss->pin_ticks));
 }
 
 int miss_run(struct miss *miss, struct pincache_lease **lease)

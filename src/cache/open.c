@@ -15,10 +15,10 @@
 #include "cache/thread.h"
 #include "config/diagnosis.h"
 
-/* An unpin may acquire, so closing sweeps more than once. After this many sweeps, misses are refused. */
-enum { OPEN_SWEEPS = 3 };
+/* An unpin may acquire, so closing unpins in rounds until nothing is left. After this many, misses are refused. */
+enum { ROUNDS_WITH_MISSES = 3 };
 
-/* Attach to the monitors that the settings ask for, and change them to name the monitor that is in use. */
+/* Attach to the monitors that the settings ask for, and record in the settings which monitor is in use. */
 static int attach_monitors(struct pincache *cache)
 {
     const enum pincache_monitor asked = cache->settings.monitor;
@@ -107,28 +107,28 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
 {
     if (!config || !cache)
         return -EINVAL;
-    struct pincache *const made = os_reserve(sizeof(*made));
-    if (!made)
+    struct pincache *const opened = os_reserve(sizeof(*opened));
+    if (!opened)
         return -ENOMEM;
 
-    int error = settings_resolve(&made->settings, config);
+    int error = settings_resolve(&opened->settings, config);
     if (!error)
-        error = deferred_init(&made->deferred);
+        error = deferred_init(&opened->deferred);
     if (error) {
-        os_unmap(made, sizeof(*made));
+        os_unmap(opened, sizeof(*opened));
         return error;
     }
-    initialise(made);
-    error = start(made);
+    initialise(opened);
+    error = start(opened);
     if (error) {
-        destroy(made);
+        destroy(opened);
         return error;
     }
-    lsan_add_root(made, offsetof(struct pincache, hazards));
-    check_open(made);
-    list_add(made);
-    debug_open(&made->messages);
-    *cache = made;
+    lsan_add_root(opened, offsetof(struct pincache, hazards));
+    check_open(opened);
+    list_add(opened);
+    debug_open(&opened->messages);
+    *cache = opened;
     return 0;
 }
 
@@ -145,8 +145,8 @@ static bool any_lease(struct pincache *cache)
     return false;
 }
 
-/* Give each pinned record its last try. Returns whether there was any. */
-static bool sweep(struct pincache *cache, bool *failed)
+/* Try one last time to unpin each region, leased or not. Returns whether there was any. */
+static bool unpin_all(struct pincache *cache, bool *failed)
 {
     struct slab_cursor cursor = slab_walk(&cache->records);
     bool any = false;
@@ -157,7 +157,7 @@ static bool sweep(struct pincache *cache, bool *failed)
         /* It dies first, so that the callback cannot lease it. */
         record_kill(record, RECORD_LIVE, CAUSE_CLOSED);
         if (backend_unpin(cache, record)) {
-            backend_unwatch(record);
+            unwatch_hull(record);
             record_uncharge(record);
             *failed = true;
         }
@@ -174,8 +174,8 @@ static int shut_down(struct pincache *cache)
     async_stop(cache);
     reclaim_stop(&cache->reclaim);
     thread_stop(cache);
-    for (unsigned sweeps = 1; sweep(cache, &failed); sweeps++)
-        cache->closed = sweeps >= OPEN_SWEEPS;
+    for (unsigned rounds = 1; unpin_all(cache, &failed); rounds++)
+        cache->closed = rounds >= ROUNDS_WITH_MISSES;
     cache->closed = true;
     /* Pairs with backend_unpin(). */
     tsan_acquire(&cache->quota);
@@ -205,10 +205,12 @@ int pincache_close(struct pincache *cache)
 {
     const int error = check_may_close(cache);
 
-    if (error || async_is_busy(&cache->async))
-        return error ? error : -EBUSY;
+    if (error)
+        return error;
+    if (async_is_busy(&cache->async))
+        return -EBUSY;
     if (any_lease(cache)) {
-        /* An unpin on the cache's own thread may have taken a lease for a moment, which the caller cannot know. */
+        /* An unpin on another thread may hold a lease for a moment. The caller cannot know that, so wait for it. */
         two_phase_wait_for(&cache->reclaim.unpinning, 100 * MILLISECOND);
         if (any_lease(cache)) {
             if (cache->settings.environment.check)

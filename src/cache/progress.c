@@ -36,11 +36,13 @@ int pincache_fd(struct pincache *cache)
     if (!result)
         result = waker_open_fd(&reclaim->waker);
     pthread_mutex_unlock(&reclaim->lock);
+    /* Nobody has signalled the work that came before the descriptor. */
     if ((!reclaim->waker.thread_reclaims && reclaim_has_work(reclaim)) || async_needs_progress(cache))
         waker_signal(&reclaim->waker);
     return result;
 }
 
+/* Kill idle regions worth @bytes, unpin all that is dead, and wait for other threads' unpins. */
 static void evict(struct pincache *cache, size_t bytes)
 {
     struct reclaim *const reclaim = &cache->reclaim;
@@ -53,6 +55,7 @@ static void evict(struct pincache *cache, size_t bytes)
         hand_evict(cache, reclaim_lock(cache), (struct amount){MEMORY_ANY, bytes, 0});
         reclaim_unlock(reclaim);
     }
+    /* This pass answers the descriptor's signal, except for the asynchronous requests. */
     waker_acknowledge(&reclaim->waker);
     if (async_needs_progress(cache))
         waker_signal(&reclaim->waker);

@@ -5,10 +5,10 @@
 #include "cache/backend.h"
 #include "cache/cache.h"
 
-/* So many records are unpinned each time that the lock is dropped, and leave the tree together. */
+/* A pass drops the lock to unpin up to this many records, which then leave the tree together. */
 enum { BATCH = 256 };
 
-/* A miss reclaims once this much has died. A region counts as at least 1/BATCH of it, enough to pay for the barrier. */
+/* A miss makes a pass once this many bytes have died, or BATCH small regions, which is enough to pay for a barrier. */
 #define HELP_AFTER ((uint64_t)32 << 20)
 
 static struct record *pop(struct queue *queue)
@@ -83,7 +83,7 @@ const struct hazard_set *reclaim_lock(struct pincache *cache)
     return &cache->reclaim_scan;
 }
 
-/* Make the next scan conclusive for the dead in @queue. Those that were never hit need no barrier: see record.h. */
+/* Make the next scan see every lease on the dead in @queue. If none of them was ever hit, that takes no barrier. */
 static bool barrier_for(const struct pincache *cache, struct queue queue)
 {
     while (queue.length)
@@ -92,19 +92,19 @@ static bool barrier_for(const struct pincache *cache, struct queue queue)
     return true;
 }
 
-/* Move each record of the inbox and of `waiting` to where it belongs. Returns whether any was new. Under the lock. */
-static bool sort(struct pincache *cache)
+/* Scan, and sort the inbox and `waiting` into ready, waiting and parked. Under the lock. True if the inbox had any. */
+static bool triage(struct pincache *cache)
 {
     struct reclaim *const reclaim = &cache->reclaim;
     struct queue dead = reclaim->waiting;
 
-    /* An unpin may take long, and meanwhile other threads must know that there may be more to do. */
+    /* Set before the inbox empties, so that reclaim_has_work() stays true throughout this pass. */
     atomic_store_explicit(&reclaim->queued, true, memory_order_seq_cst);
     atomic_store_explicit(&reclaim->backlog, 0, memory_order_relaxed);
     struct queue arrived = inbox_take(&reclaim->inbox);
     const bool any_new = arrived.length != 0;
 
-    /* If the kernel refuses the barrier, no scan proves anything, and a pin too many is the lesser harm. */
+    /* If the kernel refuses the barrier, a scan proves nothing, so the records stay pinned until a later pass. */
     if (barrier_for(cache, arrived))
         queue_append(&dead, arrived);
     else
@@ -129,7 +129,7 @@ static bool sort(struct pincache *cache)
     return any_new;
 }
 
-/* Leave the waker telling what remains. Under the lock. */
+/* Arm the timer for the records that wait, and wake whoever reclaims for those that are ready. Under the lock. */
 static void schedule(struct reclaim *reclaim, bool any_new)
 {
     const bool waiting = reclaim->waiting.length || atomic_load_explicit(&reclaim->polling, memory_order_relaxed);
@@ -148,10 +148,10 @@ void reclaim_keep_polling(struct reclaim *reclaim, bool polling, bool anew)
     pthread_mutex_unlock(&reclaim->lock);
 }
 
-void reclaim_sort(struct pincache *cache)
+void reclaim_triage(struct pincache *cache)
 {
     pthread_mutex_lock(&cache->reclaim.lock);
-    schedule(&cache->reclaim, sort(cache));
+    schedule(&cache->reclaim, triage(cache));
     pthread_mutex_unlock(&cache->reclaim.lock);
 }
 
@@ -172,7 +172,7 @@ static size_t unlink_some(struct draft *draft, struct record *const *records, si
     }
 }
 
-/* Free records that are not pinned. Those for which memory runs out go to @again. */
+/* Take unpinned records out of the tree and the hints, and free them. If memory runs out, the rest go to @again. */
 static void free_records(struct pincache *cache, struct record *const *records, size_t count, struct queue *again)
 {
     struct draft draft;
@@ -194,11 +194,11 @@ static void free_records(struct pincache *cache, struct record *const *records, 
         queue_push(again, &records[freed++]->reclaim);
 }
 
-/* Unpin and free records that have no lease. Those that resist go to @again. Returns how many it unpinned. */
-static unsigned finish(struct pincache *cache, struct record **records, size_t count, struct queue *again)
+/* Unpin and free records that have no lease. Those for which that fails go to @again. Returns how many it unpinned. */
+static unsigned unpin_and_free(struct pincache *cache, struct record **records, size_t count, struct queue *again)
 {
     unsigned unpinned = 0;
-    size_t loose = 0;
+    size_t to_free = 0;
 
     for (size_t i = 0; i < count; i++) {
         const bool pinned = record_state(records[i]) & RECORD_CHARGED;
@@ -207,10 +207,10 @@ static unsigned finish(struct pincache *cache, struct record **records, size_t c
             queue_push(again, &records[i]->reclaim);
         } else {
             unpinned += pinned;
-            records[loose++] = records[i];
+            records[to_free++] = records[i];
         }
     }
-    free_records(cache, records, loose, again);
+    free_records(cache, records, to_free, again);
     return unpinned;
 }
 
@@ -223,8 +223,8 @@ unsigned reclaim_pass(struct pincache *cache, unsigned budget)
     if (!reclaim_has_work(reclaim) || !reclaim_enter(reclaim, &ticket))
         return 0;
     pthread_mutex_lock(&reclaim->lock);
-    const bool any_new = sort(cache);
-    /* What other threads add meanwhile is theirs, or this pass might never end. */
+    const bool any_new = triage(cache);
+    /* Take no more than are ready now, or other threads' additions could keep this pass going for ever. */
     for (size_t left = reclaim->ready.length; (left = MIN(left, reclaim->ready.length)) && unpinned < budget;) {
         const size_t count = MIN(MIN(left, BATCH), budget - unpinned);
         struct record *batch[BATCH];
@@ -233,7 +233,7 @@ unsigned reclaim_pass(struct pincache *cache, unsigned budget)
             batch[i] = pop(&reclaim->ready);
         left -= count;
         pthread_mutex_unlock(&reclaim->lock);
-        unpinned += finish(cache, batch, count, &again);
+        unpinned += unpin_and_free(cache, batch, count, &again);
         pthread_mutex_lock(&reclaim->lock);
     }
     queue_append(&reclaim->waiting, again);
@@ -251,12 +251,6 @@ void reclaim_help(struct pincache *cache)
     }
 }
 
-static int hand_over(struct pincache *cache, struct record *record, int error)
-{
-    reclaim_hand_over(&cache->reclaim, record);
-    return error;
-}
-
 int reclaim_now(struct pincache *cache, struct record *record)
 {
     const int error = record_state(record) & RECORD_CHARGED ? backend_unpin(cache, record) : 0;
@@ -264,18 +258,22 @@ int reclaim_now(struct pincache *cache, struct record *record)
 
     if (!error)
         free_records(cache, &record, 1, &again);
-    return error || again.length ? hand_over(cache, record, error) : 0;
+    if (error || again.length)
+        reclaim_hand_over(&cache->reclaim, record);
+    return error;
 }
 
 int reclaim_unless_leased(struct pincache *cache, struct record *record)
 {
     const bool conclusive = !(record_state(record) & RECORD_EVER_HIT) || hazard_barrier(&cache->hazards);
 
-    /* The lock's holder may have seen this record live, so we wait for it. The count is read last, as in sort(). */
+    /* Taking the lock also waits out a holder who saw this record live. The count is read last, as in triage(). */
     const bool hazarded = hazard_set_has(reclaim_lock(cache), record);
     reclaim_unlock(&cache->reclaim);
-    if (!conclusive || hazarded || record_leases(record_state(record)))
-        return hand_over(cache, record, -EBUSY);
+    if (!conclusive || hazarded || record_leases(record_state(record))) {
+        reclaim_hand_over(&cache->reclaim, record);
+        return -EBUSY;
+    }
     const int error = reclaim_now(cache, record);
     return error == -EBUSY ? -EIO : error;
 }

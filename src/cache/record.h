@@ -10,14 +10,14 @@
  *       └───────────────────── record_init, for one use ──────────────────┘
  *
  * - A record is CHARGED against the limits from record_init() until it is unpinned. Only a LIVE one gives new leases.
- * - A lease is a hazard pointer to the record, or one of the leases that its state counts.
- * - A record with counted leases may be PARKED: neither eviction nor reclaim looks at it, and the release of its last
- *   counted lease hands it back to them. So leases cost those two nothing, however many there are.
- * - A dead record has one keeper, who takes it to reclaim: the last releaser if it is parked; else the thread that is
- *   pinning it if it died pending; else its killer.
- * - Records are type-stable, and one is reused only after it has left the tree and a grace period has passed. Anyone
- *   with its address may read its state. The rest may be read under a lease, or in a read section in which the record
- *   was found in the tree or seen to be CHARGED.
+ * - A lease is either a hazard pointer to the record, or a reference that is counted in the state word.
+ * - A record with counted leases may be PARKED. Eviction and reclaim ignore a parked record, and the release of its
+ *   last counted lease hands it back to them. Their work therefore does not grow with the number of leases.
+ * - Exactly one thread, the keeper, takes a dead record to reclaim. For a parked record that is the last releaser. For
+ *   one that died while pending, it is the thread that pins it. For any other, it is the thread that killed it.
+ * - Records are type-stable (as with SLAB_TYPESAFE_BY_RCU), so anyone with a record's address may read its state. The
+ *   other members may be read under a lease, or in a read section in which the record was found in the tree or seen
+ *   to be CHARGED. That is safe because a record is reused only a grace period after it has left the tree.
  */
 #ifndef CACHE_RECORD_H
 #define CACHE_RECORD_H
@@ -35,17 +35,17 @@
 #define RECORD_CHARGED (UINT64_C(1) << 6)
 #define RECORD_PARKED (UINT64_C(1) << 7)
 #define RECORD_IN_TREE (UINT64_C(1) << 8)
-/* What a hit must do. */
-#define RECORD_WATCHED (UINT64_C(1) << 9)    /* ask the kernel monitor whether an event is pending */
-#define RECORD_SLOW_PATH (UINT64_C(1) << 10) /* leave the record to search.c */
-/* What hits have done. */
+/* What a hit on this record must do. */
+#define RECORD_WATCHED (UINT64_C(1) << 9)    /* check that the kernel monitor has no event pending */
+#define RECORD_SLOW_PATH (UINT64_C(1) << 10) /* go through search.c, not the fast path */
+/* What hits on this record have done. */
 #define RECORD_EVER_HIT (UINT64_C(1) << 11)   /* set before any hit relies on a hazard pointer, and never cleared */
 #define RECORD_REFERENCED (UINT64_C(1) << 12) /* hit since the CLOCK hand last passed; implies EVER_HIT */
 #define RECORD_RECENT (UINT64_C(1) << 13)     /* used since the last sweep for old regions */
 /* See merge.h. */
 #define RECORD_MERGED (UINT64_C(1) << 14)   /* wider than the request that made it */
 #define RECORD_ABSORBED (UINT64_C(1) << 15) /* a merged region relies on it */
-/* Bits 16 to 19, where a request has its other flags, stay clear, for record_state_has(). */
+/* Bits 16 to 19 stay clear. A request has its other flags there, and record_state_has() does not mask them out. */
 #define RECORD_CAUSE (UINT64_C(1) << 20)
 #define RECORD_LEASE (UINT64_C(1) << 24)
 
@@ -58,7 +58,7 @@ enum kind {
     KIND_KERNEL, /* the kernel monitor */
     KIND_HOOKS,  /* the hooks, and the kernel monitor for the pages that it happens to watch */
     KIND_STABLE, /* the caller */
-    KIND_TAGGED, /* the next request there with another tag */
+    KIND_TAGGED, /* the next request for these addresses that has another tag */
     KIND_ONCE,   /* nobody, so it serves one use: it is born dead, and is never in the tree */
 };
 
@@ -80,15 +80,15 @@ struct record {
         struct slab_link slab;
         struct link reclaim; /* in the queues of reclaim.h, once it is dead */
     };
-    struct link hand; /* in the queue of limit/hand.h, which it may stay in through death and reuse */
+    struct link hand; /* in the CLOCK queue, where it may stay through death and reuse */
     struct pincache *cache;
-    uint16_t unused_head, unused_tail; /* the bytes at each end of the region that it was not made for */
+    uint16_t unused_head, unused_tail; /* the bytes at each end of the region outside record_hull() */
     unsigned char kind : 3;            /* an enum kind */
     bool device : 1;
-    bool eager : 1;            /* its last release unpins it, instead of queueing it */
-    _Atomic bool in_hand;      /* whether `hand` is in use */
-    bool stuck;                /* an unpin has failed; only its keeper looks */
-    unsigned char idle_sweeps; /* only limit/expire.c looks */
+    bool eager : 1;            /* its last release unpins it on the spot */
+    _Atomic bool in_hand;      /* whether the record is in the CLOCK queue */
+    bool stuck;                /* its last unpin failed; private to its keeper */
+    unsigned char idle_sweeps; /* private to limit/expire.c */
 
     /* A hit reads these 32 bytes, up to the region's length, and no more. */
     _Alignas(32) _Atomic uint64_t state;
@@ -110,7 +110,7 @@ static inline struct interval record_interval(struct record *record)
     return (struct interval){base, base + record->region.length - 1, record};
 }
 
-/* The bytes that it was made for: those of its request, and of a merged region the hull of its sources' too. */
+/* The bytes that were asked for, before rounding to pages. For a merged region, the span of its sources' too. */
 static inline struct interval record_hull(struct record *record)
 {
     const struct interval pages = record_interval(record);
@@ -118,7 +118,7 @@ static inline struct interval record_hull(struct record *record)
     return (struct interval){pages.base + record->unused_head, pages.bound - record->unused_tail, record};
 }
 
-/* False for a length of 0 and for a range that wraps. */
+/* Whether the region covers [addr, addr + length). False for a length of 0 and for a range that wraps. */
 static inline bool record_covers(const struct record *record, uintptr_t addr, size_t length)
 {
     size_t rest;
@@ -140,7 +140,7 @@ static inline uint64_t record_state(const struct record *record)
     return atomic_load_explicit(&record->state, memory_order_acquire);
 }
 
-/* The same, for a thread that has just written something which the other side reads after changing the state. */
+/* A seq_cst load, for one half of a store-then-load handshake with a thread that changes the state. */
 static inline uint64_t record_state_in_order(const struct record *record)
 {
     return atomic_load_explicit(&record->state, memory_order_seq_cst);
@@ -156,16 +156,16 @@ static inline enum cause record_cause(uint64_t state)
     return (enum cause)(state % RECORD_LEASE / RECORD_CAUSE);
 }
 
-/* Whether @state has the rights in a request's @flags, and of the bits in @examined just those in @wanted. */
+/* Whether @state has every right in a request's @flags, and its bits under the mask @examined equal @wanted. */
 static ALWAYS_INLINE bool record_state_has(uint64_t state, unsigned flags, uint64_t examined, uint64_t wanted)
 {
-    /* After the flip, a bit is set if it stands in the way. */
+    /* The XOR sets the bit of each right that is missing, and of each examined flag that differs from @wanted. */
     return !((unsigned)(state ^ (RIGHTS | wanted)) & (flags | (unsigned)examined));
 }
 
 /*
- * The changes. Each that may race with another is one seq_cst read-modify-write, which on x86-64 and arm64 costs no
- * more than a weaker one. A comment names the partner wherever more than atomicity matters.
+ * Changing the state. Each change that may race with another is one seq_cst read-modify-write, which on x86-64 and
+ * arm64 costs no more than a weaker one. A comment names the partner wherever more than atomicity matters.
  */
 
 static inline uint64_t record_set(struct record *record, uint64_t flags)
@@ -178,7 +178,7 @@ static inline void record_clear(struct record *record, uint64_t flags)
     atomic_fetch_and_explicit(&record->state, ~flags, memory_order_seq_cst);
 }
 
-/* On failure *@state is the present state. */
+/* A weak compare-and-swap. On failure, *@state is the present state. */
 static inline bool record_change(struct record *record, uint64_t *state, uint64_t next)
 {
     uint64_t seen = *state;
@@ -189,7 +189,7 @@ static inline bool record_change(struct record *record, uint64_t *state, uint64_
     return changed;
 }
 
-/* Begin a life, once the other members are set. If @counted, the first lease is counted, and the record is parked. */
+/* Give a new record its first state, once its other members are set. If @counted, it starts parked, with one lease. */
 static inline void record_init(struct record *record, uint64_t flags, bool counted)
 {
     flags |= record->region.access | RECORD_CHARGED | RECORD_RECENT;
@@ -212,15 +212,15 @@ static inline uint64_t record_go_live(struct record *record)
     return state;
 }
 
-/* The pin has failed, or was never tried. The first lease goes with it, if that is counted. */
+/* The pin has failed or was never tried. The record is now dead and not charged, and has no counted lease. */
 static inline void record_abandon(struct record *record)
 {
     record_clear(record, ~(RECORD_IN_TREE | RECORD_ABSORBED));
 }
 
 /*
- * Kill the record if it has one of the flags in @when, and park it if it was live with counted leases. Returns its
- * state before, or 0 if it had none of them.
+ * Kill the record if its state has one of the flags in @when, and park it if it has counted leases. Returns the state
+ * before the kill, or 0 if this call did not kill it.
  */
 static inline uint64_t record_kill(struct record *record, uint64_t when, enum cause cause)
 {
@@ -234,7 +234,7 @@ static inline uint64_t record_kill(struct record *record, uint64_t when, enum ca
     return 0;
 }
 
-/* The record is unpinned, or its cache gives up on that. */
+/* The record is unpinned, or its cache is closing and has given up on the unpin. */
 static inline void record_uncharge(struct record *record)
 {
     record_clear(record, RECORD_CHARGED);
@@ -246,7 +246,7 @@ static inline void record_left_tree(struct record *record)
     record_clear(record, RECORD_IN_TREE);
 }
 
-/* Take a counted lease if the record is live. Returns the state then, or 0. No kill can pass the count unseen. */
+/* Take a counted lease if the record is live, in one step. Returns the state before, or 0 if it is not live. */
 static ALWAYS_INLINE uint64_t record_try_lease(struct record *record)
 {
     for (uint64_t state = record_state(record); likely(state & RECORD_LIVE);)
@@ -255,7 +255,7 @@ static ALWAYS_INLINE uint64_t record_try_lease(struct record *record)
     return 0;
 }
 
-/* Take a counted lease under another lease. */
+/* Take a counted lease. The caller has a lease already, so the record may be dead. */
 static inline void record_add_lease(struct record *record)
 {
     atomic_fetch_add_explicit(&record->state, RECORD_LEASE, memory_order_seq_cst);
@@ -283,8 +283,9 @@ static inline uint64_t record_release_parked(struct record *record)
 }
 
 /*
- * Park the record if it has counted leases, is not parked yet, and is @life: RECORD_LIVE, or 0 for its keeper. Anybody
- * else who parked a dead record would give it a second keeper. Returns whether this call parked it.
+ * Park the record if it has counted leases, is not parked yet, and its LIVE bit equals @life. The CLOCK hand passes
+ * RECORD_LIVE, and a dead record's keeper passes 0. If the hand parked a record that had just died, the last releaser
+ * would become its second keeper. Returns whether this call parked the record.
  */
 static inline bool record_park(struct record *record, uint64_t life)
 {
@@ -301,23 +302,25 @@ static inline uint64_t record_note_first_hit(struct record *record)
     return record_set(record, RECORD_EVER_HIT | RECORD_REFERENCED);
 }
 
-/* A hit has found that the hand or the sweep has passed since the last. */
+/* A hit sets the flags again that the CLOCK hand or the ageing sweep has cleared. */
 static inline void record_note_hit(struct record *record)
 {
     record_set(record, RECORD_USED);
 }
 
+/* The CLOCK hand spares the record once. */
 static inline void record_use_second_chance(struct record *record)
 {
     record_clear(record, RECORD_REFERENCED);
 }
 
-/* A sweep for old regions finds the record leased, which counts as a use; or it begins to watch for the next use. */
+/* The ageing sweep finds the record leased, which counts as a use. */
 static inline void record_note_in_use(struct record *record)
 {
     record_set(record, RECORD_RECENT);
 }
 
+/* The ageing sweep clears the flag, so that the next sweep can tell whether the record was used in between. */
 static inline void record_begin_idling(struct record *record)
 {
     record_clear(record, RECORD_RECENT);
@@ -329,7 +332,7 @@ static inline bool record_absorb(struct record *record)
     return record_set(record, RECORD_ABSORBED) & RECORD_LIVE;
 }
 
-/* Nobody is to wait for this region's leases again on the grounds that merging made it too long. */
+/* A request has waited in vain for this merged region's leases, so later ones will not: see held_oversized(). */
 static inline void record_forget_merge(struct record *record)
 {
     record_clear(record, RECORD_MERGED);

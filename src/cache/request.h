@@ -8,8 +8,8 @@ struct request {
     uintptr_t addr;
     size_t length;
     unsigned flags;
-    bool async;     /* it is served for another thread, never sleeps, and has no deadline */
-    bool tentative; /* the caller will ask for less if this does not fit, so a refusal is no news */
+    bool async;     /* from pincache_acquire_async(): it never sleeps, and has no deadline */
+    bool tentative; /* the caller will ask for less if this does not fit, so a refusal is not counted */
     uint64_t tag;   /* 0 if untagged */
     void *arg;
 };

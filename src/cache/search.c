@@ -1,4 +1,4 @@
-/* Each candidate goes through the steps of hit.c, in the same order, with the rare cases added. */
+/* Each candidate record goes through the steps of hit.c, in the same order, with the rare cases added. */
 #include "cache/search.h"
 
 #include "base/sanitizer.h"
@@ -7,7 +7,7 @@
 #include "rcu/read.h"
 #include "tree/walk.h"
 
-THREAD_LOCAL bool search_as_writer;
+THREAD_LOCAL bool search_after_miss;
 
 struct search {
     struct pincache *cache;
@@ -19,7 +19,7 @@ struct search {
 
 static NOINLINE bool join(struct pincache *cache)
 {
-    /* Joining liburcu takes a lock. Done now, it cannot hold up the first lookup that needs the tree. */
+    /* A thread's first liburcu section takes a lock. Get that over with, so that no later lookup can block on it. */
     read_enter();
     read_leave();
     return hazard_join(&cache->hazards);
@@ -32,7 +32,7 @@ struct hazard *search_hazard(struct pincache *cache, const struct request *reque
     return unlikely(cache->counted_only) ? NULL : hazard_find(hazard_block(&cache->hazards));
 }
 
-/* Whether @record, whose @state must have the flags in @life, serves @request. */
+/* Whether @record serves @request, and its @state has all the flags in @life. */
 static ALWAYS_INLINE bool serves(const struct record *record, uint64_t state, uint64_t life,
                                  const struct request *request)
 {
@@ -40,7 +40,7 @@ static ALWAYS_INLINE bool serves(const struct record *record, uint64_t state, ui
            record_covers(record, request->addr, request->length) && record->region.tag == request->tag;
 }
 
-/* The last steps of a hit on a leased record that serves. */
+/* The last steps of a hit on a leased record that serves @request: mark it used, and ask the kernel monitor. */
 static ALWAYS_INLINE enum search_result confirm(struct record *record, uint64_t state, const struct request *request)
 {
     const struct interval range = record_interval(record);
@@ -52,10 +52,11 @@ static ALWAYS_INLINE enum search_result confirm(struct record *record, uint64_t 
     WEAK_POINT("before-probe");
     if (!no_event_pending(request->addr, request->length, range.base, range.bound))
         return SEARCH_UNSETTLED;
-    /* That check orders this load after every invalidation so far. */
+    /* no_event_pending() orders this load after the kills of every event so far. */
     return record_state(record) & RECORD_LIVE ? SEARCH_FOUND : SEARCH_ABSENT;
 }
 
+/* Lease @record and keep the lease if it serves the request. Returns whether it does. */
 static bool try_record(struct search *search, struct record *record)
 {
     uint64_t state = record_state(record);
@@ -105,12 +106,12 @@ static void walk_request(struct walk *walk, const struct pincache *cache, const 
 
 static bool search_tree(struct search *search)
 {
-    const bool as_writer = search_as_writer;
+    const bool as_writer = search_after_miss;
     struct srcu_reader reader = {0};
     bool found = false;
     struct walk walk;
 
-    search_as_writer = false;
+    search_after_miss = false;
     if (as_writer)
         reader = srcu_read_lock();
     else
@@ -125,10 +126,9 @@ static bool search_tree(struct search *search)
 }
 
 /*
- * A thread's block of hazard pointers also keeps two size classes of hints. Its `note` is the one to try first, which
- * is either 0 or the class of the last long region that took a search of the tree. Its `spare` is the latter's order.
- *
- * Make the next search like this one shorter: mend the hints, and have this thread begin with the class that works.
+ * Make the next search like this one shorter: repair the hints, and have this thread try first the size class that
+ * has worked. A thread keeps that class in the `note` of its block of hazard pointers. In `spare` it keeps the order
+ * of the last long region that it found through the tree, whose class it tries second.
  */
 static void learn(const struct search *search, struct hazard_block *block, uintptr_t size_class, bool by_tree)
 {
@@ -149,7 +149,7 @@ enum search_result search(struct pincache *cache, const struct request *request,
 
     struct search search = {cache, request, search_hazard(cache, request), NULL, SEARCH_ABSENT};
     struct hazard_block *const block = hazard_block(&cache->hazards);
-    /* A block that is out of service may be shared, or about to be adopted, so its classes are left alone. */
+    /* A block that is out of service may be shared, or about to be adopted, so its size classes are not used. */
     const uintptr_t first_class = hazard_cursor(block) ? block->note : 0;
     const uintptr_t other_class = hazard_cursor(block) && !first_class ? hint_class(block->spare) : 0;
 
@@ -172,35 +172,35 @@ enum search_result search(struct pincache *cache, const struct request *request,
 
 bool search_confirm(struct pincache *cache, const struct request *request, const struct pincache_lease *taken)
 {
-    const uint64_t protected = RECORD_LIVE | RECORD_EVER_HIT;
+    const uint64_t hit_before = RECORD_LIVE | RECORD_EVER_HIT;
     struct record *const record = lease_record(taken);
     const uint64_t state = record_state(record);
 
-    if (state & RECORD_SLOW_PATH || !serves(record, state, protected, request) ||
+    if (state & RECORD_SLOW_PATH || !serves(record, state, hit_before, request) ||
         confirm(record, state, request) != SEARCH_FOUND)
         return false;
     hazard_count_use(hazard_block(&cache->hazards));
     return true;
 }
 
-bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in)
+bool search_would_miss(const struct pincache *cache, const struct request *request, uint64_t *isolated_in)
 {
-    enum { STEPS = 4 };
+    enum { MAX_STEPS = 4 };
     const struct interval pages = cache_pages(cache, request_bytes(request));
     const struct srcu_reader reader = srcu_read_lock();
     const struct node *const root = tree_root(&cache->tree);
-    bool clear = pages.bound != UINTPTR_MAX;
+    bool absent = pages.bound != UINTPTR_MAX;
     unsigned met = 0;
     struct walk walk;
 
     walk_overlapping(&walk, root, pages.base - (pages.base != 0), pages.bound + 1);
-    while (clear && walk_next(&walk))
-        clear = ++met <= STEPS && !(record_state(walk.at.value) & RECORD_LIVE &&
-                                    record_covers(walk.at.value, request->addr, request->length));
-    if (clear && !met)
-        *clear_in = tree_version(root);
+    while (absent && walk_next(&walk))
+        absent = ++met <= MAX_STEPS && !(record_state(walk.at.value) & RECORD_LIVE &&
+                                         record_covers(walk.at.value, request->addr, request->length));
+    if (absent && !met)
+        *isolated_in = tree_version(root);
     srcu_read_unlock(reader);
-    return clear;
+    return absent;
 }
 
 bool search_pending(const struct pincache *cache, const struct request *request)

@@ -1,4 +1,4 @@
-/* The whole search for a region that serves a request: every hint, and then the tree. It takes no lock. */
+/* The slow search for a region that serves a request: through every hint, and then the tree. It takes no lock. */
 #ifndef CACHE_SEARCH_H
 #define CACHE_SEARCH_H
 
@@ -8,28 +8,31 @@
 enum search_result {
     SEARCH_ABSENT,
     SEARCH_FOUND,     /* *lease is set, and the hit is counted */
-    SEARCH_UNSETTLED, /* a watched region fits, but an event that may concern it is pending */
+    SEARCH_UNSETTLED, /* a watched region fits, but the kernel monitor has an event pending */
 };
 
 enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
 
 /*
- * For a thread that expects to miss. Returns whether no live region covers @request, so that search() is needless. If
- * no region even touches its pages, *@clear_in is set to the tree_version() in which that was so.
+ * A cheaper first step for a thread that expects to miss. True means that no live region covers @request, so search()
+ * can be skipped; false says nothing. If no region overlaps or touches the request's pages, *@isolated_in is set to the
+ * tree_version() of the snapshot that was searched.
  */
-bool search_clear(const struct pincache *cache, const struct request *request, uint64_t *clear_in);
+bool search_would_miss(const struct pincache *cache, const struct request *request, uint64_t *isolated_in);
 
-/* The fast path has leased a record through @taken, and could not grant it. Count a hit if only a rare step was left.
- */
+/* Finish a hit for which the fast path lacked only a probe or a write to the state. False if @taken will not do. */
 bool search_confirm(struct pincache *cache, const struct request *request, const struct pincache_lease *taken);
 
 /* Whether another thread is pinning a region that would serve @request. */
 bool search_pending(const struct pincache *cache, const struct request *request);
 
-/* The clear hazard pointer that a lease for @request is to use; or NULL, and the lease is to be counted. */
+/* A free hazard pointer for a lease on behalf of @request, or NULL if the lease must be counted. */
 struct hazard *search_hazard(struct pincache *cache, const struct request *request);
 
-/* This thread is about to change a tree, so its next search reads as a writer does: see rcu/read.h. */
-extern THREAD_LOCAL bool search_as_writer;
+/*
+ * Set by a miss, and cleared by the thread's next search. A thread that has just missed is likely to miss again, and so
+ * to write to the tree. It therefore searches as an SRCU reader, for the reason that rcu/read.h gives.
+ */
+extern THREAD_LOCAL bool search_after_miss;
 
 #endif

@@ -15,10 +15,10 @@ static void reclaim_and_rest(struct pincache *cache, int64_t next_sweep)
     struct reclaim *const reclaim = &cache->reclaim;
 
     reclaim_pass(cache, UINT_MAX);
-    /* The timer is this thread's, but only the program's call of progress can serve the request that waits. */
+    /* An asynchronous request waits for room, and only the program's pincache_progress() can try it again. */
     if (atomic_load_explicit(&reclaim->polling, memory_order_relaxed))
         waker_signal(&reclaim->waker);
-    /* While misses come so fast that they reclaim, joining in would only fight them for the root. */
+    /* While misses are making passes of their own, this thread would only contend with them for the tree's root. */
     do
         clock_sleep(REST);
     while (atomic_exchange_explicit(&reclaim->helped, false, memory_order_relaxed) && !reclaim_is_stopping(reclaim) &&
@@ -31,15 +31,15 @@ static void *run(void *argument)
     struct reclaim *const reclaim = &cache->reclaim;
 
     for (int64_t next_sweep = expire_next_sweep(cache); !reclaim_is_stopping(reclaim);) {
-        const bool news = waker_sleep(&reclaim->waker, next_sweep);
+        const bool work = waker_sleep(&reclaim->waker, next_sweep);
 
         if (clock_now() >= next_sweep) {
             expire_sweep(cache);
             next_sweep = expire_next_sweep(cache);
         }
-        if (news && reclaim->waker.thread_reclaims)
+        if (work && reclaim->waker.thread_reclaims)
             reclaim_and_rest(cache, next_sweep);
-        else if (news && reclaim_has_work(reclaim))
+        else if (work && reclaim_has_work(reclaim))
             waker_signal(&reclaim->waker);
     }
     return NULL;
@@ -56,7 +56,7 @@ int thread_start(struct pincache *cache)
 void thread_stop(struct pincache *cache)
 {
     if (cache->has_thread) {
-        waker_rouse(&cache->reclaim.waker);
+        waker_interrupt(&cache->reclaim.waker);
         os_join(cache->thread);
     }
 }

@@ -12,34 +12,18 @@
 #define FIRST_DELAY MILLISECOND
 #define LAST_DELAY (100 * MILLISECOND)
 
-enum { BELL_WORK = 1, BELL_ROUSE = 2 };
+enum { WAKE_FOR_WORK = 1, WAKE_ONLY = 2 };
 
-static void ring(struct waker *waker, uint32_t news)
+void waker_interrupt(struct waker *waker)
 {
-    /* Both pair with the exchange in waker_sleep(): the thread sees our work, or we see the bell cleared and ring. */
-    if (!(atomic_load_explicit(&waker->bell, memory_order_seq_cst) & news) &&
-        !atomic_fetch_or_explicit(&waker->bell, news, memory_order_seq_cst)) {
-        const int saved_errno = errno;
-
-        os_wake(&waker->bell);
-        errno = saved_errno;
-    }
-}
-
-void waker_rouse(struct waker *waker)
-{
-    ring(waker, BELL_ROUSE);
+    os_notify(&waker->futex, WAKE_ONLY);
 }
 
 bool waker_sleep(struct waker *waker, int64_t until)
 {
-    /* Pairs with waker_retry(), which rings after its store. */
+    /* Pairs with set_timer(), which interrupts this sleep after its store. */
     const int64_t due = waker->thread_reclaims ? atomic_load_explicit(&waker->due, memory_order_seq_cst) : 0;
-    const int64_t now = clock_now(), end = due ? MIN(due, until) : until;
-
-    if (now < end)
-        os_wait(&waker->bell, 0, end == INT64_MAX ? 0 : end - now);
-    return atomic_exchange_explicit(&waker->bell, 0, memory_order_seq_cst) & BELL_WORK || (due && clock_now() >= due);
+    return os_await(&waker->futex, due ? MIN(due, until) : until) & WAKE_FOR_WORK || (due && clock_now() >= due);
 }
 
 static bool has_fd(const struct waker *waker)
@@ -65,7 +49,7 @@ void waker_acknowledge(struct waker *waker)
 {
     uint64_t count;
 
-    /* If the write has yet to land, the flag stays up: lowering it would leave the descriptor readable for good. */
+    /* If the signaller has not written yet, the flag must stay set, or its write would never be read. */
     if (atomic_load_explicit(&waker->signalled, memory_order_acquire) &&
         syscall(SYS_read, waker->event, &count, sizeof(count)) > 0)
         atomic_exchange_explicit(&waker->signalled, false, memory_order_acq_rel);
@@ -74,7 +58,7 @@ void waker_acknowledge(struct waker *waker)
 void waker_announce(struct waker *waker)
 {
     if (waker->thread_reclaims || (os_private_descriptors && has_fd(waker)))
-        ring(waker, BELL_WORK);
+        os_notify(&waker->futex, WAKE_FOR_WORK);
     else if (!os_private_descriptors)
         waker_signal(waker);
 }
@@ -84,7 +68,7 @@ static void set_timer(struct waker *waker, int64_t due)
     /* Pairs with waker_sleep(). */
     atomic_store_explicit(&waker->due, due, memory_order_seq_cst);
     if (waker->thread_reclaims && due)
-        waker_rouse(waker);
+        waker_interrupt(waker);
     /* Setting a timer also makes it unreadable. */
     if (!waker->thread_reclaims && has_fd(waker))
         timerfd_settime(waker->timer, TFD_TIMER_ABSTIME, &(struct itimerspec){.it_value = clock_timespec(due)}, NULL);
@@ -107,9 +91,11 @@ void waker_retry(struct waker *waker, enum retry retry)
     set_timer(waker, now + waker->delay);
 }
 
-static bool add(int set, int fd)
+/* Store the descriptor that a system call has returned in *@fd, and add it to the epoll set @set, unless that is -1. */
+static bool adopt(int *fd, long result, int set)
 {
-    return epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) == 0;
+    *fd = os_raise_descriptor((int)result);
+    return *fd >= 0 && (set < 0 || epoll_ctl(set, EPOLL_CTL_ADD, *fd, &(struct epoll_event){.events = EPOLLIN}) == 0);
 }
 
 static void close_all(const struct waker *waker)
@@ -125,14 +111,11 @@ int waker_open_fd(struct waker *waker)
 {
     if (has_fd(waker))
         return waker->fd;
-    /* Raw calls, as os_raise_descriptor() closes by one: TSan would take the reuse of those numbers for a race. */
-    waker->fd = os_raise_descriptor((int)syscall(SYS_epoll_create1, EPOLL_CLOEXEC));
-    waker->event = waker->fd < 0 ? -1 : os_raise_descriptor((int)syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
-    waker->timer =
-        waker->event < 0
-            ? -1
-            : os_raise_descriptor((int)syscall(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
-    if (waker->timer < 0 || !add(waker->fd, waker->event) || !add(waker->fd, waker->timer)) {
+    waker->event = waker->timer = -1;
+    /* TSan must not see these open, as it does not see os_raise_descriptor() close them and would report a race. */
+    if (!adopt(&waker->fd, syscall(SYS_epoll_create1, EPOLL_CLOEXEC), -1) ||
+        !adopt(&waker->event, syscall(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK), waker->fd) ||
+        !adopt(&waker->timer, syscall(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), waker->fd)) {
         const int error = -errno;
 
         close_all(waker);

@@ -1,8 +1,8 @@
 /*
- * How a cache wakes whoever reclaims for it: its own thread, through a futex, or the program, through a descriptor.
+ * How a cache wakes whoever reclaims for it: its own thread through a futex, or the program through a descriptor.
  *
- * The descriptor is made when the program first asks for it. The monitor's thread cannot reach it, so it wakes the
- * cache's thread, which passes the news on.
+ * The descriptor is made when the program first asks for it. The monitor's thread has a descriptor table of its own and
+ * cannot write to it. That thread therefore wakes the cache's thread, which does.
  */
 #ifndef CACHE_WAKER_H
 #define CACHE_WAKER_H
@@ -11,19 +11,19 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Starts as zeros, but for `thread_reclaims`. */
+/* Starts as zeros, except for `thread_reclaims`. */
 struct waker {
     bool thread_reclaims;
-    _Atomic uint32_t bell; /* the futex */
-    _Atomic int64_t due;   /* when the retry timer runs out, or 0 */
-    int64_t delay;         /* the timer's last period */
+    _Atomic uint32_t futex; /* for os_notify() */
+    _Atomic int64_t due;    /* when the retry timer runs out, or 0 */
+    int64_t delay;          /* the timer's last period */
     _Atomic bool has_fd;
     _Atomic bool signalled; /* `event` is readable, or is about to be */
     int fd;                 /* an epoll set of the other two */
     int event, timer;
 };
 
-/* Call it after queueing dead records. Safe inside malloc; keeps errno. */
+/* Wake whoever reclaims, after queueing dead records. Safe inside malloc; keeps errno. */
 void waker_announce(struct waker *waker);
 
 enum retry {
@@ -32,21 +32,23 @@ enum retry {
     RETRY_LATER, /* only what was waiting before: back off, up to 100 ms */
 };
 
-/* Set the timer. One lock guards these calls and waker_open_fd(). */
+/* Set the retry timer. This function and waker_open_fd() run under the reclaim lock. */
 void waker_retry(struct waker *waker, enum retry retry);
 
 /* The cache's thread sleeps, at most until clock_now() is @until. Returns whether there may be something to reclaim. */
 bool waker_sleep(struct waker *waker, int64_t until);
 
-/* End that sleep, with no news. */
-void waker_rouse(struct waker *waker);
+/* End that sleep, without saying that there is work. */
+void waker_interrupt(struct waker *waker);
 
 /* Make the descriptor, unless there is one. Returns it, or a negative errno. */
 int waker_open_fd(struct waker *waker);
 void waker_close_fd(const struct waker *waker);
 
-/* Make the descriptor readable, if there is one, after queueing work; and undo that, before looking for work. */
+/* Make the descriptor readable, if there is one. Call it after queueing work. */
 void waker_signal(struct waker *waker);
+
+/* Undo waker_signal(). Call it before looking for work. */
 void waker_acknowledge(struct waker *waker);
 
 #endif

@@ -12,10 +12,10 @@ int64_t expire_next_sweep(const struct pincache *cache)
 {
     const unsigned max_idle_ms = cache->settings.max_idle_ms;
 
-    return max_idle_ms == UINT_MAX ? INT64_MAX : clock_now() + max_idle_ms * MILLISECOND / SWEEPS;
+    return max_idle_ms == UINT_MAX ? FOREVER : clock_now() + max_idle_ms * MILLISECOND / SWEEPS;
 }
 
-/* A new record is RECENT, so the first sweep that meets it sets its count. */
+/* A new record is RECENT, so the first sweep that meets it initialises idle_sweeps. */
 static bool has_expired(struct record *record, const struct hazard_set *hazards)
 {
     const uint64_t state = record_state(record);

@@ -1,11 +1,11 @@
 /*
- * Eviction by CLOCK, kept as a second-chance queue. An LRU list would make every hit write a shared line.
+ * Eviction by CLOCK, kept as a second-chance FIFO queue. An LRU list would make every hit write a shared cache line.
  *
  * - Every record that is live and not parked is in the queue, or is about to be added by the thread that made it so.
- * - Nothing but the hand takes a record out. It drops those that are dead, free or parked when it meets them, and a
- *   record that has been reused meanwhile keeps its place. So each costs the hand one visit.
- * - The hand parks the records that it finds with counted leases. Only those in hazard pointers stay in its way, and a
- *   thread has few of those.
+ * - Only the hand takes records out. It drops the dead, free and parked ones as it meets them, so each costs one visit.
+ *   A record that has been reused before the hand gets there simply keeps its place.
+ * - The hand parks each record that it finds with counted leases. Only records in hazard pointers stay in the queue
+ *   while they are leased, and a thread has few of those.
  */
 #ifndef LIMIT_HAND_H
 #define LIMIT_HAND_H
@@ -19,7 +19,7 @@ struct hand {
     struct queue queue; /* under the reclaim lock */
 };
 
-/* Call it after making @record live and not parked, under a lease or in a read section. Takes no lock. */
+/* Queue @record, which the caller has just made live and not parked. Under a lease or in a read section; lock-free. */
 static inline void hand_add(struct hand *hand, struct record *record)
 {
     /* Both pair with drop() in hand.c: we see that the hand has dropped the record, or it sees our change of state. */
@@ -28,7 +28,7 @@ static inline void hand_add(struct hand *hand, struct record *record)
         inbox_push(&hand->newcomers, &record->hand);
 }
 
-/* Under the reclaim lock, and before the scan: a region that is newer than the scan would pass for idle. */
+/* Under the reclaim lock, and before the scan: a region that is newer than the scan would look idle, and be evicted. */
 static inline void hand_admit_newcomers(struct hand *hand)
 {
     if (!inbox_is_empty(&hand->newcomers))
@@ -36,8 +36,8 @@ static inline void hand_admit_newcomers(struct hand *hand)
 }
 
 /*
- * Kill idle regions of the memory that is @wanted until they come to that much, or all if they do not. Returns whether
- * it killed or parked any. Under the reclaim lock, whose scan is @hazards. A pass of reclaim must follow.
+ * Kill idle regions until they add up to @wanted, or none is left. Returns whether it killed or parked any. The caller
+ * holds the reclaim lock, passes the scan from reclaim_lock(), and makes a pass of reclaim afterwards.
  */
 bool hand_evict(struct pincache *cache, const struct hazard_set *hazards, struct amount wanted);
 

@@ -2,7 +2,7 @@
 
 #include "cache/cache.h"
 
-/* The state of the record at @place in @hazards; or 0 if there is none, or it is not charged, or it is parked. */
+/* The state of the record at @place in @hazards, if there is one that is charged and not parked. Otherwise 0. */
 static uint64_t state_at(const struct hazard_set *hazards, size_t place)
 {
     const uint64_t state = hazards->object[place] ? record_state(hazards->object[place]) : 0;

@@ -1,9 +1,9 @@
 /*
  * How much of a cache is held, by leases or by unpins that failed. That tells a request whether making room could help.
  *
- * Leases come and go while we count. A thread that is seen on two regions in turn must not count twice, or a request
- * would fail that has room. So a region is held only if one scan finds it in a hazard pointer, or if it was parked from
- * before that scan until after it. All that is not shown to be held may go soon, and is worth waiting for.
+ * The count must never overstate, or a request would fail that has room. But leases come and go while we count, and a
+ * thread that leases two regions in turn could be seen on both. So a region counts only if one scan finds it in a
+ * hazard pointer, or if it stays parked from before that scan until after it. Anything else is worth waiting for.
  */
 #ifndef LIMIT_HELD_H
 #define LIMIT_HELD_H
@@ -18,13 +18,13 @@ struct held {
     const struct hazard_set *hazards;
 };
 
-/* Take the reclaim lock, which the caller gives back, and count. */
+/* Take the reclaim lock, and count. The caller unlocks. */
 struct held held_lock(struct pincache *cache, enum memory memory);
 
 /*
- * Whether another thread leases a merged region that is longer than @share, as when more threads have come since the
- * merge. That is our doing, and no reason to fail: the region dies, and the request waits for the lease. With @give_up,
- * a request has waited in vain, and no later one shall. Under the lock.
+ * Whether another thread leases a merged region that is longer than @share, as happens when more threads arrive after
+ * the merge. Merging must not make a request fail, so the region is killed, and the request should wait for that lease.
+ * @give_up says that the request has waited in vain; the regions then stop counting as merged. Under the reclaim lock.
  */
 bool held_oversized(struct pincache *cache, const struct held *held, uint64_t share, bool give_up);
 

@@ -11,25 +11,25 @@
 #define HEADWAY_LIMIT SECOND
 #define TOTAL_LIMIT (4 * SECOND)
 #define LINGER_POLL (20 * MILLISECOND)
-/* An eviction later than this, where its room comes back late, is the last that can pay off before the deadline. */
+/* Where unpinned memory lingers, an eviction after this time is the last that can pay off before the deadline. */
 #define LAST_LINGERING_EVICTION (3 * SECOND / 2)
 /* How long the first in the queue lets other threads' unpins go on before it asks a full backend again. */
 #define UNPIN_WAIT (100 * MILLISECOND)
 
 enum {
-    /* Evicting a batch shares one barrier. It is at most this many regions, and this part of the cache. */
+    /* Evictions go in batches, which share a barrier: 1/BATCH_PART of the regions, but at most BATCH_REGIONS. */
     BATCH_REGIONS = 64,
     BATCH_PART = 8,
-    /* A request joins the queue after so many failed charges and unpins, or so many refusals by the backend. */
+    /* A request joins the queue after this many losses, or this many refusals (see struct pressure). */
     LOSSES = 4,
     REFUSALS = 8,
-    /* Others may always be unpinning, and time in pin does not count, so refusals must end by their number. */
+    /* Others' unpins count as headway, and time in pin does not count at all. So refusals need a limit of their own. */
     MOST_REFUSALS = 256,
-    /* An unpin that acquires may evict, and so unpin. The stack is not to grow with the cache. */
+    /* An unpin that acquires may evict, and so unpin again. This bounds the recursion. */
     DEEPEST_CALLBACK = 4,
 };
 
-/* What one round of freeing has found. Over several caches, the greatest counts. */
+/* What one round of freeing has found. Across siblings, the greatest value counts. */
 enum outlook {
     OUTLOOK_EMPTY,   /* nothing is pinned, so nothing can ever go */
     OUTLOOK_HELD,    /* nothing that would help can go until a lease ends */
@@ -45,7 +45,7 @@ void waiters_init(struct waiters *waiters)
     TAILQ_INIT(&waiters->queue);
 }
 
-/* Under the queue's lock. The flag only steers, so it orders nothing. */
+/* Under the queue's lock. The flag only affects fairness, so it needs no ordering. */
 static void give_turn_to_first(struct pincache *cache)
 {
     struct pressure *const first = TAILQ_FIRST(&cache->waiters.queue);
@@ -91,18 +91,18 @@ static void leave_queue(struct pressure *pressure)
     pthread_mutex_unlock(&cache->waiters.lock);
 }
 
-/* Whether the request may take what is reserved. One that cannot wait for its turn, or has done so in vain, may. */
+/* Whether the request may take what is reserved: it is first, or is overdue, or is in a callback and cannot queue. */
 static bool is_my_turn(const struct pressure *pressure)
 {
-    return pressure->struggling && (atomic_load_explicit(&pressure->my_turn, memory_order_relaxed) ||
-                                    pressure->overdue || (!pressure->request->async && callback_inside_any()));
+    return pressure->was_short && (atomic_load_explicit(&pressure->my_turn, memory_order_relaxed) ||
+                                   pressure->overdue || (!pressure->request->async && callback_inside_any()));
 }
 
 /* The deadline. */
 
 static int64_t own_clock(const struct pressure *pressure)
 {
-    return clock_now() - pressure->excused;
+    return clock_now() - pressure->backend_time;
 }
 
 static bool is_overdue(const struct pressure *pressure)
@@ -113,7 +113,7 @@ static bool is_overdue(const struct pressure *pressure)
                                          now - pressure->start >= TOTAL_LIMIT || pressure->refusals > MOST_REFUSALS);
 }
 
-/* Read the counts of unpins. Returns whether any since the last reading could have relieved the shortage. */
+/* Read the counts of unpins. Returns whether an unpin since the last reading could have relieved the shortage. */
 static bool read_unpins(struct pressure *pressure)
 {
     const uint64_t own = pressure->unpins, all = pressure->memlock_unpins;
@@ -124,6 +124,7 @@ static bool read_unpins(struct pressure *pressure)
     return pressure->shortage == SHORT_OF_MEMLOCK ? pressure->memlock_unpins != all : pressure->unpins != own;
 }
 
+/* If there has been such an unpin, restart the deadline for headway and the back-off. */
 static bool note_headway(struct pressure *pressure)
 {
     if (!read_unpins(pressure))
@@ -148,17 +149,17 @@ void pressure_begin(struct pressure *pressure, struct pincache *cache, const str
     pressure->need = cache_charge(cache, request_bytes(request), request_memory(request));
     pressure->shortage = SHORT_OF_NOTHING;
     pressure->unpins = pressure->memlock_unpins = 0;
-    pressure->struggling = false;
+    pressure->was_short = false;
 }
 
 static void set_shortage(struct pressure *pressure, enum shortage shortage)
 {
     pressure->shortage = shortage;
-    if (pressure->struggling)
+    if (pressure->was_short)
         return;
-    pressure->struggling = true;
+    pressure->was_short = true;
     pressure->start = pressure->last_headway = clock_now();
-    pressure->excused = pressure->lingers_until = pressure->next_poll = 0;
+    pressure->backend_time = pressure->lingers_until = pressure->next_poll = 0;
     pressure->wait = wait_for(FOREVER);
     pressure->overdue = pressure->queued = false;
     pressure->losses = pressure->refusals = 0;
@@ -174,7 +175,7 @@ bool pressure_charge(struct pressure *pressure)
         pressure->losses++;
         return false;
     }
-    if (unlikely(pressure->struggling))
+    if (unlikely(pressure->was_short))
         pressure_end(pressure);
     return true;
 }
@@ -188,13 +189,13 @@ void pressure_refused(struct pressure *pressure, int error, int64_t pin_time)
 
     if (error != -ENOMEM && error != -EAGAIN)
         return;
-    if (pressure->struggling)
-        pressure->excused += pin_time;
+    if (pressure->was_short)
+        pressure->backend_time += pin_time;
     set_shortage(pressure, memlock ? SHORT_OF_MEMLOCK : SHORT_OF_BACKEND);
     if (host)
         atomic_store_explicit(&cache->quota.ceiling, total_read(&cache->quota.charged, MEMORY_HOST).bytes + need.bytes,
                               memory_order_relaxed);
-    /* A poll is no new refusal. It keeps its end, or other threads' unpins could keep this request polling for ever. */
+    /* A poll is no new refusal. Were it to extend lingers_until, others' unpins could keep us polling for ever. */
     if (pressure->next_poll)
         return;
     pressure->refusals++;
@@ -216,11 +217,11 @@ static bool unpin_the_dead(struct pressure *pressure, struct pincache *cache)
         return false;
     const int64_t start = clock_now();
     const bool any = reclaim_pass(cache, UINT_MAX) != 0;
-    pressure->excused += clock_now() - start;
+    pressure->backend_time += clock_now() - start;
     return any;
 }
 
-/* Whether evicting or waiting in @cache could help, given what is @held. If so, it settles which memory is @wanted. */
+/* Whether evicting or waiting in @cache could help, given what is @held. It may widen @wanted to any kind of memory. */
 static bool could_help(const struct pressure *pressure, const struct pincache *cache, struct amount held,
                        struct amount *wanted)
 {
@@ -236,7 +237,7 @@ static bool could_help(const struct pressure *pressure, const struct pincache *c
     return wanted->memory == MEMORY_ANY && charged.regions > held.regions;
 }
 
-/* Each thread's part of the limit of @cache; or, while the backend is full, of what that has pinned for the leases. */
+/* Each thread's share of the limit of @cache. While the backend is full, what leases keep pinned acts as the limit. */
 static uint64_t fair_share(const struct pressure *pressure, struct pincache *cache, const struct held *held)
 {
     const size_t threads = hazard_users(&cache->hazards) + (cache != pressure->cache);
@@ -281,7 +282,7 @@ static enum outlook free_quota(struct pressure *pressure)
 
     if (pressure->losses >= LOSSES)
         join_queue(pressure);
-    /* If all that is in the way is another request's reservation, evicting would only rob the cache. */
+    /* If only another request's reservation is in the way, evicting would not help. Queue behind that request. */
     if (!lacks.bytes && !lacks.regions) {
         if (!quota_has_room(pressure, is_my_turn(pressure)))
             join_queue(pressure);
@@ -296,20 +297,20 @@ static enum outlook free_backend(struct pressure *pressure)
     struct pincache *const cache = pressure->cache;
     const bool last_chance = pressure->next_poll && own_clock(pressure) - pressure->start > LAST_LINGERING_EVICTION;
     const struct amount wanted = {pressure->need.memory, last_chance ? SIZE_MAX : pressure->bytes_to_evict, 0};
-    struct visit visit = {0};
+    struct sibling_cursor cursor = {0};
 
     if (pressure->refusals > REFUSALS)
         join_queue(pressure);
     enum outlook outlook = free_up(pressure, cache, wanted);
-    /* All give up regions in each round. If ours went first, a sibling's idle ones would keep their room. */
-    while (pressure->shortage == SHORT_OF_MEMLOCK && list_visit(cache, &visit)) {
-        const enum outlook sibling = free_up(pressure, visit.sibling, wanted);
+    /* Every sibling gives up regions in each round. If ours went first, the siblings' idle regions would never go. */
+    while (pressure->shortage == SHORT_OF_MEMLOCK && list_next_sibling(cache, &cursor)) {
+        const enum outlook sibling = free_up(pressure, cursor.sibling, wanted);
 
         outlook = MAX(outlook, sibling);
     }
     if (pressure->queued)
         two_phase_wait_for(&cache->reclaim.unpinning, UNPIN_WAIT);
-    return visit.any_closing ? MAX(outlook, OUTLOOK_WAITING) : outlook;
+    return cursor.any_closing ? MAX(outlook, OUTLOOK_WAITING) : outlook;
 }
 
 /* The request is out of time. It gets one last attempt, in which it may take what is reserved. */
@@ -321,7 +322,7 @@ static enum verdict give_up(struct pressure *pressure)
     return VERDICT_RETRY;
 }
 
-/* Evicting more is of no use while what has been unpinned is still charged, so the backend is only asked again. */
+/* While the kernel still charges for what has been unpinned, evicting more is useless. Ask the backend again later. */
 static enum verdict poll_lingering(struct pressure *pressure)
 {
     const int64_t now = clock_now();
@@ -335,8 +336,8 @@ static enum verdict poll_lingering(struct pressure *pressure)
     return is_overdue(pressure) ? give_up(pressure) : VERDICT_RETRY;
 }
 
-/* The one loop. */
-static enum verdict make_room(struct pressure *pressure)
+/* Free and wait in rounds, until the quota has room or a full backend has seen an unpin. */
+static enum verdict free_until_room(struct pressure *pressure)
 {
     const bool quota = pressure->shortage == SHORT_OF_QUOTA, async = pressure->request->async;
 
@@ -364,7 +365,7 @@ enum verdict pressure_relieve(struct pressure *pressure)
 {
     if (pressure->shortage == SHORT_OF_MEMLOCK && clock_now() < pressure->lingers_until)
         return poll_lingering(pressure);
-    const enum verdict verdict = make_room(pressure);
+    const enum verdict verdict = free_until_room(pressure);
     pressure->next_poll = 0;
     return verdict;
 }

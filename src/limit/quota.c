@@ -1,11 +1,11 @@
 #include "limit/quota.h"
 
-static uint64_t less(uint64_t value, uint64_t part)
+static uint64_t subtract_or_zero(uint64_t value, uint64_t part)
 {
     return value > part ? value - part : 0;
 }
 
-/* The limits, less a reservation that is another request's. */
+/* The limits, minus the reservation unless it is this request's turn. */
 static struct amount allowed(const struct quota *quota, enum memory memory, bool my_turn)
 {
     const struct amount reserved = my_turn ? (struct amount){0} : total_read(&quota->reserved, memory);
@@ -18,7 +18,7 @@ static bool take(_Atomic uint64_t *used, uint64_t amount, uint64_t limit)
     uint64_t now = atomic_load_explicit(used, memory_order_relaxed);
 
     /* Pairs with quota_uncharge(): the unpin that made the room comes before the pin that fills it. */
-    while (amount && amount <= less(limit, now))
+    while (amount && amount <= subtract_or_zero(limit, now))
         if (atomic_compare_exchange_weak_explicit(used, &now, now + amount, memory_order_acquire, memory_order_relaxed))
             return true;
     return !amount;
@@ -48,13 +48,13 @@ struct amount quota_lacks(const struct quota *quota, struct amount amount, bool 
     const struct amount limit = allowed(quota, amount.memory, my_turn);
     const struct amount charged = total_read(&quota->charged, amount.memory);
 
-    return (struct amount){amount.memory, less(amount.bytes, less(limit.bytes, charged.bytes)),
-                           less(amount.regions, less(limit.regions, charged.regions))};
+    return (struct amount){amount.memory, subtract_or_zero(amount.bytes, subtract_or_zero(limit.bytes, charged.bytes)),
+                           subtract_or_zero(amount.regions, subtract_or_zero(limit.regions, charged.regions))};
 }
 
 void quota_reserve(struct quota *quota, struct amount amount)
 {
-    /* A reservation only steers, so it orders nothing. */
+    /* A reservation only affects fairness, so it needs no ordering. */
     for (enum memory memory = 0; memory < MEMORY_ANY; memory++)
         atomic_store_explicit(&quota->reserved.bytes[memory], memory == amount.memory ? amount.bytes : 0,
                               memory_order_relaxed);
@@ -85,8 +85,8 @@ void quota_let_go(struct quota *quota, struct amount amount)
     total_add(&quota->ever_let_go, amount);
 }
 
-/* The totals may wrap round, so their difference is taken as signed. */
-static uint64_t lead(uint64_t held, uint64_t let_go)
+/* How far @held is ahead of @let_go, or 0. The totals may wrap round, so their difference is taken as signed. */
+static uint64_t excess(uint64_t held, uint64_t let_go)
 {
     return (int64_t)(held - let_go) > 0 ? held - let_go : 0;
 }
@@ -95,13 +95,13 @@ struct amount quota_held_since(const struct quota *quota, struct amount before)
 {
     const struct amount let_go = total_read(&quota->ever_let_go, before.memory);
 
-    return (struct amount){before.memory, lead(before.bytes, let_go.bytes), lead(before.regions, let_go.regions)};
+    return (struct amount){before.memory, excess(before.bytes, let_go.bytes), excess(before.regions, let_go.regions)};
 }
 
 uint64_t quota_share(const struct quota *quota, size_t threads)
 {
     const uint64_t ceiling = atomic_load_explicit(&quota->ceiling, memory_order_relaxed);
-    /* A backend that has taken far more since it refused was not full for good. */
+    /* If the backend has since accepted over twice what it refused, that refusal was temporary. */
     const bool binds = ceiling && total_read(&quota->charged, MEMORY_HOST).bytes / 2 <= ceiling;
     const uint64_t limit = binds ? ceiling : quota->max_bytes[MEMORY_HOST];
 
