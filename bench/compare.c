@@ -5,15 +5,11 @@
  * All peers are set up at once and then take short turns, so that the machine's drift falls on each alike.
  * Exit status: 0, or 1 if a peer failed. A target that was missed is marked in the table.
  */
-#include <fcntl.h>
-#include <signal.h>
-#include <spawn.h>
+#include <math.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "measure.h"
 #include "plot.h"
+#include "side.h"
 #include "workloads.h"
 
 enum { OURS, UCX_LIMITS, UCX_UNBOUNDED, OPENMPI, MUTEX, PEERS };
@@ -28,57 +24,22 @@ static const struct {
     [MUTEX] = {"mutex", "mutex", "-"},
 };
 
-/* The median over the rounds, or 0 for a peer that sat it out. */
+/* The median over the rounds, or 0 for a peer that did not run the workload. */
 static double medians[WORKLOADS][PEERS];
 
 struct worker {
-    pid_t pid;
-    int to;
-    FILE *from;
-    bool present;
-    double figure[ROUNDS];
+    struct side side;
+    bool present; /* false if the peer does not run this workload */
 };
-
-static bool take_turn(const struct worker *worker, double *figure)
-{
-    char line[64];
-
-    if (write(worker->to, "", 1) != 1 || !fgets(line, sizeof(line), worker->from))
-        return false;
-    *figure = strtod(line, NULL);
-    return true;
-}
 
 static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
 {
     char path[4096], hooks[4096];
-    char *const argv[] = {path, (char *)peers[peer].variant, (char *)workload->name, NULL};
-    posix_spawn_file_actions_t actions;
-    int in[2], out[2];
 
     snprintf(path, sizeof(path), "%s/peer_%s", directory, peers[peer].binary);
     snprintf(hooks, sizeof(hooks), "%s/../libpincache-hooks.so", directory);
     setenv("LD_PRELOAD", peer == OURS && is_hooked(workload) ? hooks : "", 1);
-    REQUIRE(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0);
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, in[0], STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, out[1], STDOUT_FILENO);
-    REQUIRE(posix_spawn(&worker->pid, path, &actions, NULL, argv, environ) == 0);
-    posix_spawn_file_actions_destroy(&actions);
-    close(in[0]);
-    close(out[1]);
-    worker->to = in[1];
-    worker->from = fdopen(out[0], "r");
-    REQUIRE(worker->from);
-}
-
-static void stop(const struct worker *worker)
-{
-    int status;
-
-    close(worker->to);
-    fclose(worker->from);
-    REQUIRE(waitpid(worker->pid, &status, 0) == worker->pid && status == 0);
+    side_start(&worker->side, (const char *const[]){path, peers[peer].variant, workload->name, NULL});
 }
 
 static void print_ratio(const struct worker *peer, const struct worker *ours, double target)
@@ -87,14 +48,14 @@ static void print_ratio(const struct worker *peer, const struct worker *ours, do
         printf(" |");
         return;
     }
-    const double ratio = median_ratio(peer->figure, ours->figure);
+    const double ratio = median_ratio(peer->side.figures, ours->side.figures);
     printf(ratio < 100 ? " %.2f×" : " %.0f×", ratio);
     if (target)
         printf(" (%g×%s)", target, ratio < target ? ", MISSED" : "");
     printf(" |");
 }
 
-/* The target of a workload that is not timed. */
+/* Print the target of a workload that is not timed. It bounds our own figure, or for Zipf our distance from UCX's. */
 static void print_bound(const struct workload *workload, double ours, double ucx)
 {
     const double target = workload->target;
@@ -124,7 +85,7 @@ static void print_row(const struct workload *workload, const struct worker worke
         printf(" |");
     }
     if (workload->work == MEMORY || workload->tally) {
-        print_bound(workload, workers[OURS].figure[0], workers[UCX_LIMITS].figure[0]);
+        print_bound(workload, workers[OURS].side.figures[0], workers[UCX_LIMITS].side.figures[0]);
     } else {
         print_ratio(&workers[UCX_LIMITS], &workers[OURS], workload->target);
         print_ratio(&workers[UCX_UNBOUNDED], &workers[OURS], workload->unbounded);
@@ -137,15 +98,16 @@ static void print_row(const struct workload *workload, const struct worker worke
 static void race(struct worker *workers, size_t count, double *middle)
 {
     for (size_t i = 0; i < count; i++)
-        workers[i].present = take_turn(&workers[i], &(double){0});
+        workers[i].present = !isnan(side_take_turn(&workers[i].side));
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < count; i++)
-            REQUIRE(!workers[i].present || take_turn(&workers[i], &workers[i].figure[round]));
+            if (workers[i].present)
+                workers[i].side.figures[round] = side_take_turn(&workers[i].side);
     for (size_t i = 0; i < count; i++) {
-        struct worker sorted = workers[i];
+        struct side sorted = workers[i].side;
 
-        stop(&workers[i]);
-        middle[i] = median(sorted.figure, ROUNDS);
+        side_finish(&workers[i].side);
+        middle[i] = median(sorted.figures, ROUNDS);
     }
 }
 
@@ -189,7 +151,7 @@ static void run_against_baseline(const char *directory, const struct workload *w
         return;
     }
 
-    const double ratio = median_ratio(pair[0].figure, pair[1].figure);
+    const double ratio = median_ratio(pair[0].side.figures, pair[1].side.figures);
     printf("| %s | %.1f | %.1f | %.2f× (at most %g×%s) |\n", title_of(workload), middle[0], middle[1], ratio,
            workload->target, ratio > workload->target ? ", MISSED" : "");
     fflush(stdout);
@@ -231,7 +193,6 @@ static void draw_plots(const char *directory)
 int main(int argc, char **argv)
 {
     REQUIRE(argc >= 2);
-    signal(SIGPIPE, SIG_IGN);
     setenv("UCX_VFS_ENABLE", "n", 1);
 
     printf("| Nanoseconds, unless the row says |");

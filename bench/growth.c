@@ -130,7 +130,10 @@ static void load_caches(size_t count)
         load_regions(16);
 }
 
-/* The regions were all cached at once, and have gone. With no limit on their number, it is bytes that run out. */
+/*
+ * Cache @count regions at once, and flush them. That many need a large limit, so one long lease then takes up all of it
+ * but SPARE pages.
+ */
 static void load_history(size_t count)
 {
     cache = open_cache(AMPLE_REGIONS, count * PAGE);
@@ -312,7 +315,7 @@ static void open_and_close(void)
 static const struct call {
     const char *title;
     void (*make)(void);
-    unsigned warm_up; /* calls before the timing, beside the first */
+    unsigned warm_up; /* how many more untimed calls follow the first */
     unsigned work;    /* a bit for each load that is the call's own work, and so has no target */
 } calls[] = {
     {"`acquire` that hits, `release`", hit, 0, 0},
@@ -382,7 +385,7 @@ static double time_sliding(uint64_t tag, size_t count)
     return median(took, TIMED);
 }
 
-/* The late hit rate of random 1 MiB windows in 64 MiB under a limit of 256, after @threads have exited. */
+/* The late hit rate of random 1 MiB windows in 64 MiB under a limit of 256 MiB, after @threads have exited. */
 static double window_hit_rate(size_t threads)
 {
     enum { REQUESTS = 2000 };
@@ -405,7 +408,7 @@ static double window_hit_rate(size_t threads)
 
 static double *figures; /* at 1× and at 100×; shared with the children */
 
-/* Returns true in a new child, which calls finish(); and false in the parent, once that has set its figure. */
+/* Returns true in a new child, which calls finish(); and false in the parent, once the child has exited. */
 static bool in_child(void)
 {
     const pid_t child = fork();

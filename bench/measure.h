@@ -55,7 +55,7 @@ static inline double median(double *values, size_t count)
     return values[count / 2];
 }
 
-/* The median of top[i] / bottom[i] over the rounds: turns that ran side by side met the same noise. */
+/* The median of top[i] / bottom[i] over the rounds. Turns of one round meet the same noise, which thus cancels. */
 static inline double median_ratio(const double top[ROUNDS], const double bottom[ROUNDS])
 {
     double ratios[ROUNDS];

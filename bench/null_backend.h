@@ -1,4 +1,4 @@
-/* A pincache whose backend is free of cost. */
+/* A cache whose backend costs nothing. */
 #ifndef BENCH_NULL_BACKEND_H
 #define BENCH_NULL_BACKEND_H
 

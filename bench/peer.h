@@ -19,16 +19,19 @@
 /* Every backend stores this key in each region, and every timed loop checks the sum of those that it read. */
 #define KEY 7
 
-/* Set up an empty cache or tree. False if the peer sits this workload out. */
+/* Set up an empty cache or tree. False if the peer does not run this workload. */
 bool peer_open(const char *variant, const struct workload *workload);
 void peer_invalidate(uintptr_t addr, size_t length);
 
 /* From loops.h. Acquire each address in turn, read its key, and release it. */
 void peer_touch(const uintptr_t *addrs, size_t count, size_t length);
 
-/* The same, but store each lease in @leases; the same, after releasing the one that is there; and release them. */
+/* Acquire each address, read its key, and store the lease in @leases. */
 void peer_acquire(const uintptr_t *addrs, size_t count, size_t length, void **leases);
+
+/* As peer_acquire(), but release each lease in @leases just before replacing it. */
 void peer_replace(const uintptr_t *addrs, size_t count, size_t length, void **leases);
+
 void peer_release(void *const *leases, size_t count);
 
 /* As peer_touch(). Only a peer that has a longer way to the key defines it. */

@@ -6,7 +6,7 @@
 
 struct region {
     uintptr_t start, end;
-    unsigned holders; /* the tree is one */
+    unsigned holders; /* its leases, and one for being in the tree */
     uint32_t key;
 };
 

@@ -49,8 +49,8 @@ bool peer_open(const char *variant, const struct workload *workload)
     };
 
     (void)variant;
-    /* Its hit takes time in proportion to the number of regions. */
     capacity = capacity_of(workload);
+    /* grdma's hit takes time in proportion to the number of regions, so large workloads would take too long. */
     if (!is_tree_work(workload) && !workload->tally && (capacity ? capacity : workload->count) > 1000)
         return false;
     REQUIRE(opal_init(NULL, NULL) == OPAL_SUCCESS);

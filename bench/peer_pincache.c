@@ -3,7 +3,7 @@
 
 #include "null_backend.h"
 
-/* As large as a struct ibv_mr, and from malloc as that is. */
+/* Stands for a struct ibv_mr: it has the same size, and also comes from malloc. */
 struct handle {
     char before[36];
     uint32_t key;

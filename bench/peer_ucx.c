@@ -1,4 +1,4 @@
-/* UCX's ucs_rcache, "limits" (which make it keep an LRU list, reached or not) or "unbounded". */
+/* UCX's ucs_rcache. The variant is "unbounded", or "limits": any limit makes it keep an LRU list, even if unreached. */
 #include <string.h>
 #include <ucm/api/ucm.h>
 #include <ucp/api/ucp_version.h>

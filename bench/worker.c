@@ -1,8 +1,9 @@
 /*
  * Runs one workload on one peer: PEER VARIANT WORKLOAD [STEPS].
  *
- * For each byte on stdin it runs one turn and prints the figure. A peer that sits the workload out prints nothing.
- * With STEPS it runs that many steps in profiled_steps() instead, and prints how many operations that was.
+ * For each byte on stdin it runs one turn and prints the figure (see side.h). With STEPS it instead runs that many
+ * steps in profiled_steps(), and prints how many operations that was. A peer that does not run the workload answers its
+ * first turn with "nan", and with STEPS prints nothing.
  */
 #include <pthread.h>
 #include <sched.h>
@@ -48,7 +49,7 @@ static void spin(double nanoseconds)
 
 void backend_pin(void)
 {
-    /* One thread pins at a time, and a locked addition would be a cost of the backend's. */
+    /* Only one thread pins at a time. A locked addition here would add to the time of every miss. */
     atomic_store_explicit(&pins, atomic_load_explicit(&pins, memory_order_relaxed) + 1, memory_order_relaxed);
     if (atomic_load_explicit(&slow_pins, memory_order_relaxed)) {
         atomic_store_explicit(&pinning, true, memory_order_relaxed);
@@ -76,7 +77,7 @@ static bool between_buffers(void)
     return workload->work == MISS || workload->work == MISS_CPU || workload->work == TREE_UPDATE;
 }
 
-/* Lay out the buffers, and draw the order of requests beforehand, long enough that no peer can learn it. */
+/* Lay out the buffers, and draw the order of requests. That order is too long for a branch predictor to learn. */
 static void plan(void)
 {
     const size_t count = workload->count ? workload->count : 1;
@@ -266,7 +267,7 @@ static uint64_t run_for_a_turn(size_t *at, double *elapsed)
     return done;
 }
 
-/* Two threads on one CPU would take turns instead of meeting. */
+/* Bind this thread to the @nth of the allowed CPUs. On one CPU, two threads would take turns instead of contending. */
 static void take_cpu(int nth)
 {
     cpu_set_t allowed, one;
@@ -281,7 +282,7 @@ static void take_cpu(int nth)
     }
 }
 
-/* Every worker has this second thread, since glibc skips its atomics in a process that has one alone. */
+/* Every worker has this second thread, since glibc skips its atomic instructions in a single-threaded process. */
 static void *helper(void *unused)
 {
     uintptr_t fresh = BASE + GIB;
@@ -323,7 +324,7 @@ static void start_slow_pins(void)
     pthread_barrier_wait(&turn_starts);
 }
 
-/* It includes one reading of the clock. */
+/* The time includes one reading of the clock. */
 static double time_hit(const uintptr_t *addr)
 {
     const double start = now_ns();
@@ -332,7 +333,7 @@ static double time_hit(const uintptr_t *addr)
     return now_ns() - start;
 }
 
-/* The percentile that ends the workload's name, or else the slowest. */
+/* The sample at the percentile that ends the workload's name, as in "churn-99"; or the slowest, if it has none. */
 static double slow_sample(double *some, size_t count)
 {
     const char *const dash = strchr(workload->name, '-');
@@ -341,7 +342,7 @@ static double slow_sample(double *some, size_t count)
     return some[dash ? (size_t)((double)count * strtod(dash + 1, NULL) / 100) : count - 1];
 }
 
-/* The median, over the helper's registrations, of a slow hit among those that began during each. */
+/* Time the hits that begin during each of the helper's registrations. Returns the median of their slow_sample()s. */
 static double stalled_turn(void)
 {
     double slow[STALLS];
@@ -407,7 +408,7 @@ static double timed_turn(void)
     const uint64_t done = run_for_a_turn(&position, &elapsed);
     end_turn();
 
-    /* A hit that registers, or a miss that does not, is some other workload. */
+    /* If a hit registered, or a miss did not, the figure would be that of some other workload. */
     const bool misses = workload->work == MISS || workload->work == MISS_CPU || workload->work == EVICT;
     REQUIRE(atomic_load_explicit(&pins, memory_order_relaxed) - pins_before == (misses ? done : 0));
     if (workload->work == MISS_CPU)
@@ -440,8 +441,11 @@ int main(int argc, char **argv)
     pthread_barrier_init(&turn_starts, NULL, 2);
     pthread_barrier_init(&turn_ends, NULL, 2);
     REQUIRE(pthread_create(&thread, NULL, helper, NULL) == 0);
-    if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload))
+    if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload)) {
+        if (argc == 3 && getchar() != EOF)
+            dprintf(STDOUT_FILENO, "nan\n");
         _exit(0);
+    }
     plan();
     if (workload->tally)
         counted = run_trace();

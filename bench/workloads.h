@@ -17,16 +17,16 @@ enum work {
     HIT_HANDOFF, /* the same, but another thread releases them */
     HIT_SHARED,  /* two threads at once; wall time over both threads' hits */
     HIT_STALLED, /* the slowest hit during each of another thread's registrations, which take 1 ms */
-    HIT_CHURN,   /* the percentile in its name, of hits beside a thread that misses and invalidates */
+    HIT_CHURN,   /* hits beside a thread that misses and invalidates; the workload's name gives the percentile */
     HIT_MALLOC,  /* the same as HIT, with a small malloc and free between hits */
     ALLOCATE,    /* that malloc and free alone */
     MISS,        /* acquire, release and invalidate a buffer between the cached ones, touching neither */
     MISS_CPU,    /* the same, in CPU time of all threads */
     EVICT,       /* acquire and release the buffers in turn, with room for a sixteenth of them */
-    MEMORY,      /* growth of the resident set, a region */
+    MEMORY,      /* growth of the resident set, for each region */
     TREE_FIND,
     TREE_UPDATE, /* insert and delete */
-    /* Traces are counted, not timed. The first two move a window over `count` times its size. */
+    /* The rest are traces, which are counted and not timed. The first two move a window over `count` times its size. */
     SLIDING,     /* by half a window, twice over */
     WINDOWS,     /* at random */
     ZIPF,        /* buffer n is picked in proportion to 1/n, with room for a quarter of them */
@@ -40,7 +40,10 @@ enum tally {
     PINNED_TO_MISSED, /* those bytes, over the bytes of the requests that missed */
 };
 
-/* How pincache is set up. From KERNEL_HOOKED on, libpincache-hooks is preloaded and the buffers come from malloc. */
+/*
+ * How pincache is set up: with which monitor, or with no cache. From KERNEL_HOOKED on, libpincache-hooks is preloaded
+ * and the buffers come from malloc.
+ */
 enum setting { HOST, NO_CACHE, KERNEL_HOOKED, HOOKS, WIDE, NO_CACHE_HOOKED };
 
 struct workload {

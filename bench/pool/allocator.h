@@ -10,7 +10,7 @@ struct allocator {
     void (*open)(struct pincache *cache);
     void *(*alloc)(size_t size);
     void (*free)(void *addr);
-    void (*close)(void); /* the pool alone has one: the others go with their process */
+    void (*close)(void); /* NULL for all but the pool; the others last until the process exits */
 };
 
 extern const struct allocator pool_allocator, malloc_allocator, basic_allocator;

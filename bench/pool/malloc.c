@@ -14,7 +14,7 @@ static void *malloc_and_acquire(size_t size)
     struct pincache_lease *lease;
 
     REQUIRE(addr);
-    /* Or gcc takes the call for a read of uninitialised memory. */
+    /* Without this write, gcc warns that the call reads uninitialised memory. */
     *addr = 0;
     REQUIRE(pincache_acquire(own_cache, addr, size, PINCACHE_LOCAL_WRITE, &lease) == 0);
     pincache_release(lease);
