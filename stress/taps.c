@@ -1,4 +1,4 @@
-/* Linked into the torture build of the library, whose calls of the wrapped functions the linker sends here. */
+/* Linked into the torture build of the library. The linker's --wrap sends the library's calls to the wrappers here. */
 #include "taps.h"
 
 #include <errno.h>
@@ -85,7 +85,7 @@ WRAP(int, poll, struct pollfd *wanted, nfds_t count, int timeout)
     return result;
 }
 
-/* Both supported machines pass variable arguments as they do fixed ones. */
+/* syscall() is variadic, but x86-64 and arm64 both pass such arguments in the same way as fixed ones. */
 WRAP(long, syscall, long number, long a, long b, long c, long d, long e, long f)
 {
     const long result = real_syscall(number, a, b, c, d, e, f);

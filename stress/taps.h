@@ -1,18 +1,18 @@
 /*
- * What the torture build of libpincache.so adds to the plain one, for which it can stand in.
+ * The torture build of libpincache.so is the ordinary library plus the two calls below, so any test can run on it.
  *
- * Besides the library's own weak points there are "lock" and "locked" around taking a mutex, "membarrier" after that
- * system call, and "polled" when one of its threads wakes.
+ * It has the weak points that WEAK_POINT marks in the source, and four more: "lock" before it takes a mutex, "locked"
+ * after that, "membarrier" after that system call, and "polled" when one of its threads returns from poll().
  */
 #ifndef STRESS_TAPS_H
 #define STRESS_TAPS_H
 
 #include <stdbool.h>
 
-/* Where a test listens in. Either may be NULL. They run on any thread, the library's too, and in signal handlers. */
+/* A test's callbacks. Either may be NULL. They run on any thread, the library's too, and in signal handlers. */
 struct torture_taps {
     void (*weak_point)(const char *name);
-    bool (*out_of_memory)(void);
+    bool (*out_of_memory)(void); /* whether the library's next allocation is to fail */
 };
 
 #pragma GCC visibility push(default)

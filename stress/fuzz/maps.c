@@ -1,4 +1,7 @@
-/* The reader of /proc/thread-self/maps: any bytes end without a fault, and what the kernel could print is read back. */
+/*
+ * The reader of /proc/thread-self/maps. It must get through any bytes without a fault, and must parse correctly every
+ * line that the kernel could print.
+ */
 #include "monitor/maps.h"
 
 #include <inttypes.h>
@@ -10,7 +13,7 @@
 
 enum { MAX_LINES = 256 };
 
-/* The input, taken as the facts of a line. */
+/* The second test takes the fuzzer's input as an array of these, and prints a line for each. */
 struct line {
     uint64_t start, end, offset;
     uint8_t major, minor, inode, flags;

@@ -1,4 +1,5 @@
-# libFuzzer targets for our parsers. Each stress/fuzz/NAME.c starts from stress/fuzz/seeds/NAME, and keeps its finds in build/fuzz.
+# libFuzzer targets for our parsers. Each stress/fuzz/NAME.c starts from the inputs in stress/fuzz/seeds/NAME, and keeps
+# the inputs that it finds in build/fuzz.
 FUZZERS := $(patsubst stress/fuzz/%.c,%,$(wildcard stress/fuzz/*.c))
 FUZZ_RUNS ?= 20000
 FUZZ_BYTES_statistics := 2048

@@ -1,5 +1,7 @@
-/* The PINCACHE_* variables: any environment is read without a fault, and sizes and times agree with a regular
- * expression. */
+/*
+ * The PINCACHE_* variables. Any environment must be read without a fault, and each size and time must agree with a
+ * second parser, which is built on regular expressions.
+ */
 #include <errno.h>
 #include <regex.h>
 #include <unistd.h>
@@ -22,7 +24,7 @@ static void count_message(const char *message)
     messages++;
 }
 
-/* Multiply the digits by @unit on paper, and drop the last @decimals. 0 if that is too large. */
+/* Multiply @digits by @unit, by long multiplication, and drop the last @decimals digits. 0 if that is too large. */
 static size_t scale(char *digits, size_t count, size_t decimals, size_t unit)
 {
     unsigned __int128 carried = 0;

@@ -1,4 +1,7 @@
-/* Lines of a statistics file: any bytes are read and advised on without a fault, and what is written is read back. */
+/*
+ * Lines of a statistics file. The parser and the advice must get through any bytes without a fault, and a line that the
+ * library writes must read back the same.
+ */
 #include "../../tools/info/line.h"
 #include "config/advice.h"
 #include "fuzz.h"
@@ -20,7 +23,7 @@ static void read_anything(const char *text)
     advice_give(&totals, check_advice);
 }
 
-/* Every string of a full line is @name. */
+/* Write a line that has every member, with @name for each string, and read it back. */
 static void write_and_read(const char *name)
 {
     struct snapshot written = {.line = 1, .hotspots.used = SNAPSHOT_HOTSPOTS}, read;

@@ -23,7 +23,10 @@ struct block {
     char mark;
 };
 
-/* One mmap: a committed part, and above it an inaccessible reserve. It moves between two lanes of free addresses. */
+/*
+ * One mmap: an accessible part, and above it an inaccessible reserve. Each area has two lanes, which are ranges of
+ * addresses that nothing else uses, and mremap moves it between them.
+ */
 struct area {
     struct block committed;
     size_t reserve;
@@ -232,7 +235,7 @@ static void shuffle_descriptors(void)
     CHECK(write(ends[1], input, sizeof(input)) == sizeof(input));
     const int both[] = {ends[0], fcntl(ends[1], F_DUPFD, 20)};
     CHECK(close(ends[1]) == 0);
-    /* A wake-up that went astray would add to the input, and a read of events would take from it. */
+    /* If the library still used one of these numbers, its writes would add to our input and its reads take from it. */
     for (int fd = first; fd <= first + 6; fd++)
         if (fd != both[0])
             worked("dup2", dup2(both[draw(2)], fd) == fd);

@@ -18,7 +18,7 @@ void host_begin(const struct world *world, struct random random);
 /* Grow a heap, commit a reserve, remap, shuffle descriptors or fork. */
 void host_step(void);
 
-/* Unmap everything, while a child still has its copy. */
+/* Unmap everything while a forked child may still be alive, and then end that child. */
 void host_end(void);
 
 #endif

@@ -9,12 +9,12 @@
 #include <signal.h>
 
 #include "host.h"
-#include "support/recorder.h"
+#include "monitor/inspect.h"
 
 enum {
     STEPS = 200,
     MAX_OUTCOMES = 1 << 18,
-    /* The library's own memory and stacks, and a few for each of the host's separate mappings, which cannot join. */
+    /* For the library's own memory and stacks, and for mappings that stay apart because only one of them is watched. */
     MORE_MAPPINGS = 96,
     PATIENCE = 120, /* seconds for an episode */
 };
@@ -63,18 +63,6 @@ static void send(const void *addr, size_t length)
         use(recorder, addr, length, PINCACHE_LOCAL_WRITE);
 }
 
-static int64_t count_mappings(void)
-{
-    FILE *const file = fopen("/proc/self/maps", "re");
-    int64_t count = 0;
-
-    CHECK(file);
-    for (int letter; (letter = getc_unlocked(file)) != EOF;)
-        count += letter == '\n';
-    fclose(file);
-    return count;
-}
-
 static void hung(int number)
 {
     (void)number;
@@ -95,14 +83,14 @@ static void run_episode(void *argument)
     for (size_t step = 1; step <= STEPS; step++) {
         host_step();
         if (step % 50 == 0)
-            observe_within("the number of mappings", count_mappings(), MORE_MAPPINGS);
+            observe_within("the number of mappings", (int64_t)count_mappings(), MORE_MAPPINGS);
     }
     if (recorder) {
         transcript->hits += stats_of(recorder->cache).hits;
         recorder_close(recorder);
         recorder = NULL;
     }
-    /* A thread that has been joined is counted for a moment longer. */
+    /* /proc still counts a thread for a moment after it has been joined. */
     for (const double end = seconds_now() + 10; status_of("Threads") > 1 && seconds_now() < end;)
         usleep(1000);
     observe("the threads after the last close", (int64_t)status_of("Threads"));
@@ -126,7 +114,7 @@ static void compare_for(double seconds, const char *monitor_name)
     size_t count = 0;
 
     transcript->compared = transcript->hits = 0;
-    /* One episode in which the host closes the monitor's descriptor early may have no hit. */
+    /* At least three episodes, since one in which the host closes the monitor's descriptor early may have no hit. */
     while (count < 3 || seconds_now() < end) {
         struct episode plain = {.random = random_stream(count++)};
 

@@ -7,10 +7,10 @@ struct cue {
     void (*meanwhile)(void);
 };
 
-/* They happen in this order. */
+/* This thread's calls of script_at(). It must reach their points in this order. */
 static _Thread_local struct cue cues[4];
 static _Thread_local size_t next_cue, cue_count;
-static _Thread_local bool directing;
+static _Thread_local bool directing; /* this thread has called script_hold(), and so is never the one to be held */
 
 static _Atomic(const char *) hold_point;
 static struct stop *hold_stop;

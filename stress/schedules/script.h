@@ -4,16 +4,16 @@
 
 #include "support/harness.h"
 
-/* The next time that this thread reaches @point, another runs all of @meanwhile before it goes on. */
+/* The next time that this thread reaches @point, it waits there while another thread runs @meanwhile to its end. */
 void script_at(const char *point, void (*meanwhile)(void));
 
-/* Check that every script_at() of this thread has happened. */
+/* Check that this thread has reached the point of each of its script_at() calls. */
 void script_done(void);
 
-/* Forget those that have not. Returns whether there was any. */
+/* Forget the points that this thread has not reached. Returns whether there were any. */
 bool script_cancel(void);
 
-/* The next thread but this one to reach @point waits at @stop, which must be static. */
+/* The next other thread that reaches @point waits at @stop, which must be static. */
 void script_hold(const char *point, struct stop *stop);
 
 #endif

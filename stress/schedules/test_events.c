@@ -81,7 +81,7 @@ static void miss_with_the_monitor_at(const char *point)
     reuse_with_the_monitor_at(point);
     if (strcmp(point, "polled") != 0)
         join(unmapper);
-    /* The region goes, and the extent stays known. */
+    /* Eviction removes the region, but the monitor still has the page in its known extents. */
     const bool was_cached = pincache_evict(recorder->cache, SIZE_MAX) > 0;
     use(recorder, memory, PAGE, 0);
     const bool unwatched = !is_watched(memory, PAGE);

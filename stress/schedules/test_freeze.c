@@ -1,9 +1,10 @@
 /*
- * Never blocks: a victim is frozen inside each call, and the main thread's hits, asynchronous misses, searches and
- * invalidations go on.
+ * The promise that lookups never block (P1). A victim thread is frozen inside each public call in turn. Meanwhile the
+ * main thread's hits, asynchronous misses, searches and invalidations must complete.
  *
- * The victim is frozen by a timer's signal, at any instruction, and at weak points, which are too narrow for a timer
- * to meet often. If the main thread blocks, the test misses its deadline; if it so much as asks for a lock, it fails.
+ * A timer's signal freezes the victim at any instruction. The victim also freezes itself at weak points, as a timer
+ * seldom meets such a short window. If the main thread blocks, the test misses its deadline. If the main thread even
+ * asks for a lock, the test fails.
  */
 #include <pincache/pool.h>
 #include <pincache/tree.h>
@@ -25,6 +26,7 @@ static counter wanted; /* 1 when the main thread is ready for the next freeze */
 static counter finished, calls_made;
 static counter async_started, async_completed;
 
+/* Whether the victim is inside the call under test, and after how many more weak points it freezes there (0: never). */
 static _Thread_local volatile sig_atomic_t inside, points_to_go;
 static _Thread_local bool must_not_lock;
 
@@ -273,7 +275,7 @@ static void *suffer(void *argument)
         if (!left.it_value.tv_nsec)
             CHECK(timer_settime(timer, 0, &soon, NULL) == 0);
         for (unsigned i = 0; i < 8 && !get(&finished); i++) {
-            /* Often enough that about half of the freezes are of each sort. */
+            /* With these odds, about half of the freezes are at weak points, and half by the timer. */
             points_to_go = random_below(&victim->random, 64) ? 0 : 1 + (int)random_below(&victim->random, 16);
             victim->call();
             bump(&calls_made);
@@ -312,7 +314,10 @@ static void go_on_beside_the_victim(bool watched)
     must_not_lock = false;
 }
 
-/* A lease keeps the victim from evicting page 2, unless an eviction had scanned the leases just before it was taken. */
+/*
+ * Lease page 2, so that the victim cannot evict it. An eviction that scanned the leases just before ours was taken may
+ * still kill the region. So wait for the victim's call to end, and start again if the region has gone.
+ */
 static struct pincache_lease *lease_own_page(void)
 {
     for (;;) {

@@ -77,7 +77,10 @@ TEST(test_a_lease_that_moves_from_hazard_pointer_to_count_during_a_scan_is_seen)
     recorder_close(recorder);
 }
 
-/* A lease is the address of its hazard pointer. The test plays a store buffer that only a barrier drains. */
+/*
+ * The next test imitates a store buffer. A lease is the address of its hazard pointer, so the test can take the value
+ * out of that pointer, and put it back only when reclaim calls membarrier.
+ */
 static void *buffered;
 
 static void *exchange_hazard(void *record)
@@ -95,7 +98,7 @@ TEST(test_a_hazard_pointer_that_is_still_in_a_store_buffer_is_seen)
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0))
         lacks("membarrier", errno);
     recorder = open_manual();
-    /* The lease of a miss needs no barrier, so this one is a hit's. */
+    /* Reclaim skips the barrier for a record that was never hit, so the lease must come from a hit. */
     use_and_hit(recorder, fake_page(0), PAGE);
     lease = lease_on(recorder, fake_page(0), PAGE, 0);
     buffered = exchange_hazard(NULL);
@@ -151,7 +154,10 @@ TEST(test_a_parked_record_that_dies_as_it_is_unparked_is_unpinned_once)
     recorder_close(recorder);
 }
 
-/* The record goes to reclaim with no counted lease, and then gets one again from a hit that the hand's scan missed. */
+/*
+ * Runs after the hand has scanned, and just before it parks the record. A hit takes a hazard pointer, and the counted
+ * lease ends. The record is killed, and so queued for reclaim. The hit is then retained, which makes a counted lease.
+ */
 static void die_between_two_counted_leases(void)
 {
     struct pincache_lease *const hit = lease_on(recorder, fake_page(0), PAGE, 0);

@@ -8,7 +8,10 @@
 #include "support/harness.h"
 #include "taps.h"
 
-/* A set of intervals is one word. There are enough to split and join nodes, and a history changes only a few. */
+/*
+ * A set of intervals is one word, with a bit for each. There are enough intervals to split and join the tree's nodes.
+ * Each history works on only CONTESTED of them, so that its calls conflict.
+ */
 enum { INTERVALS = 64, SPACE = 256, CONTESTED = 5, THREADS = 4, CALLS_EACH = 4, CALLS = THREADS * CALLS_EACH + 1 };
 
 enum kind { INSERT, DELETE, FIND, FIND_ALL, ITERATE, SIZE, COVERED, KINDS };
@@ -26,7 +29,7 @@ struct history {
     struct call call[CALLS];
 };
 
-/* In the tree's order. Each overlaps the next one or two. */
+/* The intervals are numbered in the tree's order. Each overlaps the next one or two. */
 static uintptr_t base_of(unsigned interval)
 {
     return (uintptr_t)3 * interval;
@@ -64,7 +67,7 @@ static uint64_t overlapping(uint64_t set, uintptr_t first, uintptr_t last)
     return set;
 }
 
-/* The specification. */
+/* The sequential specification: apply @call to @set, and return the result that it should have. */
 static uint64_t apply(const struct call *call, uint64_t *set)
 {
     const uint64_t it = bit(call->interval), before = *set;
@@ -97,7 +100,10 @@ static uint64_t apply(const struct call *call, uint64_t *set)
 
 struct search {
     const struct history *history;
-    /* Calls that gave their results fix the set, whatever their order, so the calls alone name a dead end. */
+    /*
+     * Indexed by the calls that are left. That is enough: every order of the other calls that gives their recorded
+     * results leaves the same set of intervals.
+     */
     bool dead_end[1 << CALLS];
 };
 
@@ -203,7 +209,7 @@ static void play(struct crew *crew, size_t index)
 
 static void draw_history(struct history *history, uint64_t initial, struct random *random)
 {
-    /* Near what is covered now, but never less than one interval. */
+    /* The inserts' limit is near the bytes that are covered now, and is never less than one interval. */
     const size_t limit = covered_by(initial | bit(3));
     unsigned contested[CONTESTED];
 

@@ -79,7 +79,7 @@ static void merge_far_away(void)
 TEST(test_merges_elsewhere_cannot_keep_an_invalidation_walking)
 {
     begin_with_page_0();
-    /* The lease keeps the absorbed source in the tree, where it ends up alone. */
+    /* This lease keeps the merge's source, with its absorbed mark, in the tree. The flush removes all else. */
     struct pincache_lease *const lease = lease_on(recorder, fake_page(0), PAGE, 0);
     merge_next_page();
     assert_int_equal(pincache_flush(recorder->cache), 0);

@@ -1,4 +1,4 @@
-/* A large request against a rival who takes every page that it frees, before it can charge them. */
+/* A large request frees room, but each time a rival thread takes a page of that room before the request is charged. */
 #include "support/recorder.h"
 #include "taps.h"
 
@@ -20,7 +20,7 @@ static void *rival(void *unused)
     }
 }
 
-/* Wherever the victim could charge all that it needs, it lets the rival run until that has pinned a page or waits. */
+/* Whenever the victim has freed all the room, it pauses until the rival has either pinned a page or begun to wait. */
 static void at_weak_point(const char *name)
 {
     if (is_rival && strcmp(name, "before-pressure-pause") == 0)

@@ -1,11 +1,11 @@
-/* With the hooks: a validated page is replaced, and looked up while the event of that is held up. */
+/* With the hooks: a validated page is replaced, and is then looked up while the monitor's thread is held up. */
 #include <malloc.h>
 
 #include "monitor/hooks_shared.h"
 #include "script.h"
 #include "support/recorder.h"
 
-/* More than glibc ever takes from a heap. */
+/* More than glibc ever takes from a heap, so every block is a mapping of its own. */
 #define BLOCK_SIZE (33 * MIB)
 
 /* Addresses this far apart share an entry of the table. */
@@ -41,9 +41,9 @@ static void open_cache(bool block)
     set(&go, 0);
     set(&monitor.arrived, 0);
     set(&monitor.open, 0);
-    /* First, so that its stack cannot take the address. */
+    /* The thread is created before the memory is unmapped, so that its stack cannot take that address. */
     releaser = spawn(release_when_told, block ? &block : NULL);
-    /* Its start resets the pages near its stack. */
+    /* When a thread starts, the hooks reset the pages near its stack. That must not undo the test's validation. */
     WAIT_UNTIL(get(&started));
     mapping_size = PAGE;
     block_size = BLOCK_SIZE;
@@ -110,7 +110,10 @@ TEST(test_no_hit_while_a_discard_is_being_reported)
     end_with_no_hit();
 }
 
-/* The kernel lets the unmapping thread go before it says what was unmapped, so a hit must refuse from before that. */
+/*
+ * read() wakes the unmapping thread before it fills the monitor's event buffer. Until it has, a hit must not take the
+ * previous event's range for the present one.
+ */
 TEST(test_the_last_events_range_does_not_clear_a_hit_during_the_next)
 {
     begin(false);
@@ -142,7 +145,7 @@ TEST(test_a_probe_validates_nothing_if_a_block_is_handed_out_after_it)
     begin(true);
     const char *const twin = span + ((uintptr_t)used - (uintptr_t)span) % TABLE_SPAN;
     use(recorder, twin, 1, 0);
-    /* As a block that shares the entry would. */
+    /* Reset the entry, as the allocation of a block that shares it would. */
     atomic_store_explicit(&HOOKS_SHARED.pages[validation_index((uintptr_t)used)], PAGE_UNKNOWN, memory_order_relaxed);
 
     script_at("before-validate", free_and_allocate_again);
@@ -172,7 +175,7 @@ static void lose_the_neighbour(char *start, char *seam)
     release();
 }
 
-/* Whether a request hits that begins in the old bytes, at @start or near @seam, and has some of the new ones. */
+/* Whether any of several requests across @seam hits. Each begins at @start or near @seam, and ends in the new bytes. */
 static bool hits_across(const char *start, const char *seam, size_t added)
 {
     const size_t distances[] = {0, 1, 100, 4095, 4096, 4097, 8191, 8192, 8193, 3 * 4096 + 1};

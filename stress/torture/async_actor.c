@@ -13,7 +13,6 @@ struct pending {
     counter in_use;
 };
 
-static struct pincache *cache;
 static struct pending table[MAX_PENDING];
 static _Thread_local unsigned inside_progress;
 
@@ -45,7 +44,7 @@ void step_async(void)
         usleep(100);
         return;
     }
-    /* There is no tagged form of the call. */
+    /* Device buffers need a tag, and pincache_acquire_async() takes none. */
     const size_t buffer = pick_buffer();
     if (buffer_kind(buffer) == BUFFER_DEVICE ||
         !request_draw(&pending->request, buffer, MAX_SPAN,
@@ -61,25 +60,20 @@ void step_async(void)
         complete(pending, error, lease);
 }
 
-int make_progress(struct pincache *its_cache, unsigned budget)
+int make_progress(unsigned budget)
 {
     inside_progress++;
-    const int unpinned = pincache_progress(its_cache, budget);
+    const int unpinned = pincache_progress(cache, budget);
     inside_progress--;
     return unpinned;
 }
 
-void make_progress_when_asked(struct pincache *its_cache)
+void make_progress_when_asked(void)
 {
-    struct pollfd wanted = {.fd = pincache_fd(its_cache), .events = POLLIN};
+    struct pollfd wanted = {.fd = pincache_fd(cache), .events = POLLIN};
 
     if (poll(&wanted, 1, 10) == 1)
-        CHECK(make_progress(its_cache, 64) >= 0);
-}
-
-void async_actor_begin(struct pincache *opened)
-{
-    cache = opened;
+        CHECK(make_progress(64) >= 0);
 }
 
 void async_actor_end(void)
@@ -87,5 +81,5 @@ void async_actor_end(void)
     /* If a request is lost, or the descriptor does not tell of its completion, the round hangs. */
     for (size_t i = 0; i < MAX_PENDING; i++)
         while (get(&table[i].in_use))
-            make_progress_when_asked(cache);
+            make_progress_when_asked();
 }

@@ -5,8 +5,8 @@
 
 struct buffer {
     _Alignas(64) counter state; /* the generation, REPLACING, and below that the number of holders */
-    counter generation;         /* again, so that holders are ordered after the allocator but not after each other */
-    counter vacant;             /* it is being unmapped, and belongs to whoever maps it first */
+    counter generation; /* a copy, which orders a holder after the last replacement but not after other holders */
+    counter vacant;     /* it is being unmapped, and belongs to whoever maps it first */
 };
 
 static struct buffer buffers[BUFFERS];
@@ -75,7 +75,7 @@ void buffers_unmap(void)
     unmap_pages(memory, (size_t)2 * BUFFERS * BUFFER_PAGES);
 }
 
-/* The address is free before munmap returns, and before the monitor hears of it. */
+/* Map a vacant buffer again. Any thread may do so before the munmap has returned, and before its event is read. */
 static void move_in(size_t buffer)
 {
     if (get(&buffers[buffer].vacant) && map_buffer(buffer, MAP_PRIVATE | MAP_FIXED_NOREPLACE)) {
@@ -141,7 +141,7 @@ void buffer_replace(struct pincache *cache, size_t buffer)
                         : map_buffer(buffer, MAP_SHARED | MAP_FIXED));
         begin_generation(buffer);
     } else if (kind == BUFFER_SHARED || kind == BUFFER_DEVICE || (told && !one_in(4))) {
-        /* A system call is slow enough to hide a short race, so where nobody needs one it is mostly left out. */
+        /* No event is needed, and a system call is slow enough to hide a short race. So change only the generation. */
         begin_generation(buffer);
     } else if (one_in(2)) {
         vacate(buffer);

@@ -1,8 +1,9 @@
 /*
  * The memory under test: adjoining buffers whose pages are replaced again and again, as by an allocator.
  *
- * A buffer's generation names its present pages, and stands in its first word. Whoever acquires a buffer holds it
- * meanwhile, as a correct program would; its neighbours may go at any moment, and a lease may outlast the hold.
+ * A buffer's generation counts those replacements, and is also written in its first word. A thread holds a buffer while
+ * it acquires it, which stops it from being replaced, as a correct program would ensure. The buffer's neighbours may be
+ * replaced at any moment, and a lease may last longer than the hold.
  */
 #ifndef TORTURE_BUFFERS_H
 #define TORTURE_BUFFERS_H
@@ -22,7 +23,7 @@ enum buffer_kind {
     BUFFER_DEVICE, /* changes with no event and no invalidation; its generation is its tag */
 };
 
-/* @monitor decides who learns of a replacement, and how. */
+/* Map the buffers. @monitor decides which replacements need a call of pincache_invalidate(). */
 void buffers_map(enum pincache_monitor monitor);
 void buffers_unmap(void);
 
@@ -32,7 +33,7 @@ char *buffer_address(size_t buffer);
 size_t buffer_at(const void *addr);
 enum buffer_kind buffer_kind(size_t buffer);
 
-/* Whether requests for it carry PINCACHE_DEVICE, as those for every other BUFFER_DEVICE do. */
+/* Whether requests for @buffer carry PINCACHE_DEVICE. That is so for half of the buffers of kind BUFFER_DEVICE. */
 bool buffer_has_device_quota(size_t buffer);
 uint64_t buffer_generation(size_t buffer);
 

@@ -7,8 +7,6 @@
 
 enum { MAILBOXES = 4, HOARD = 100, MAX_SPAN = 3, MAX_MESSAGE = 64 /* buffers */ };
 
-static struct pincache *cache;
-static struct pincache_config config;
 static _Atomic(struct pincache_lease *) mailbox[MAILBOXES];
 
 /* A checked lease on some bytes from @buffer on, or NULL. */
@@ -23,7 +21,7 @@ static struct pincache_lease *take(size_t buffer, unsigned flags, bool may_pin)
     return lease;
 }
 
-/* End a lease in one of the ways that there are. */
+/* End a lease, sometimes by way of a retained copy, and sometimes by leaving it for another thread. */
 static void finish(struct pincache_lease *lease)
 {
     chaos_delay();
@@ -46,7 +44,7 @@ void step_reader(void)
     finish(take(pick_buffer(), one_in(2) ? PINCACHE_LOCAL_WRITE : 0, false));
 }
 
-/* Mostly the same rights, as only equal ones merge. */
+/* Most requests ask for the same rights, because only regions with equal rights merge. */
 void step_writer(void)
 {
     const unsigned rights = one_in(8) ? (unsigned)draw(RIGHTS + 1) : PINCACHE_LOCAL_WRITE;
@@ -117,7 +115,7 @@ void step_revoker(void)
     usleep(200);
 }
 
-/* More leases than a thread's first block of hazard pointers holds. */
+/* Hold more leases than a thread has hazard pointers, so that some are counted. */
 void step_hoarder(void)
 {
     struct pincache_lease *leases[HOARD];
@@ -130,7 +128,7 @@ void step_hoarder(void)
     usleep(200);
 }
 
-/* It rests, or under the kernel monitor there would never be a moment quiet enough for a hit. */
+/* Without the sleep, the kernel monitor would always have an event pending, and nothing would hit. */
 void step_allocator(void)
 {
     buffer_replace(cache, pick_buffer());
@@ -143,15 +141,15 @@ static void check_stats(void)
     struct pincache_stats stats = {.struct_size = sizeof(stats)};
 
     CHECK(pincache_get_stats(cache, &stats) == 0);
-    REQUIRE(stats.pinned_bytes <= config.max_bytes && stats.regions <= config.max_regions &&
-                stats.device_bytes <= config.max_device_bytes,
+    REQUIRE(stats.pinned_bytes <= cache_config.max_bytes && stats.regions <= cache_config.max_regions &&
+                stats.device_bytes <= cache_config.max_device_bytes,
             "P5: the statistics are over the limits");
 }
 
 static void tidy_up(void)
 {
     const unsigned budget = 1 + (unsigned)draw(64);
-    const int unpinned = make_progress(cache, budget);
+    const int unpinned = make_progress(budget);
 
     REQUIRE(unpinned >= 0 && (unsigned)unpinned <= budget, "progress went over its budget");
     check_stats();
@@ -187,7 +185,7 @@ static void *visit(void *unused)
     return take(pick_buffer(), 0, true);
 }
 
-/* A thread that comes and goes, and leaves a lease behind in the hazard pointers that the next one adopts. */
+/* A thread exits with a lease still in one of its hazard pointers, which the next new thread then adopts. */
 void step_visitor(void)
 {
     void *lease;
@@ -204,12 +202,6 @@ void step_in_callback(void)
         buffer_replace(cache, pick_buffer());
     else
         tidy_up();
-}
-
-void cache_actors_begin(struct pincache *opened, const struct pincache_config *its_config)
-{
-    cache = opened;
-    config = *its_config;
 }
 
 void cache_actors_end(void)
@@ -234,8 +226,8 @@ void cache_actors_check_expiry(void)
 
     /* If an idle region stays, the round hangs. */
     while (oracle_regions())
-        if (config.reclaim == PINCACHE_RECLAIM_MANUAL)
-            make_progress_when_asked(cache);
+        if (cache_config.reclaim == PINCACHE_RECLAIM_MANUAL)
+            make_progress_when_asked();
         else
             usleep(1000);
     CHECK(pincache_get_stats(cache, &stats) == 0);

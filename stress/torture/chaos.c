@@ -47,7 +47,7 @@ void chaos_delay(void)
 
 static void at_weak_point(const char *name)
 {
-    /* A search passes this one for every interval, and would take all the delays. */
+    /* A search passes "walk" once for every interval, so that point would get nearly all the delays. */
     if (strcmp(name, "walk") != 0 || one_in(8))
         chaos_delay();
 }

@@ -19,7 +19,7 @@ static inline bool one_in(size_t odds)
 void chaos_start(char *memory, size_t length);
 void chaos_stop(void);
 
-/* True once in @odds while there is chaos. */
+/* True one time in @odds between chaos_start() and chaos_stop(), and otherwise false. */
 bool chaos_strikes(size_t odds);
 
 /* Now and then: spin, yield or sleep. */

@@ -7,7 +7,7 @@
 #include "chaos.h"
 #include "tools/copy/loopback.h"
 
-/* Only for moving data. Pins and unpins go on beside it. */
+/* Held while a thread reads through the device. Pins and unpins do not take it. */
 static pthread_mutex_t transfer_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int mock_start(void)

@@ -10,16 +10,9 @@
 /* More than glibc ever takes from a heap, so every block is a new mapping. */
 #define BLOCK_SIZE (33 * MIB)
 
-static struct pincache *cache;
-static bool host_invalidates;
-
-void heap_actor_begin(struct pincache *opened, enum pincache_monitor monitor)
-{
-    cache = opened;
-    host_invalidates = monitor == PINCACHE_MONITOR_HOST;
-}
-
-/* A miss, and then hits, which validate the page. Some of the range was allocated after the oracle had counted @pins.
+/*
+ * Acquire the range a few times: a miss, and then hits, which validate its page. Part of the range was allocated after
+ * the oracle had counted @pins, so a region from one of those pins would be stale.
  */
 static void use(const char *addr, size_t length, uint64_t pins)
 {
@@ -37,7 +30,7 @@ static void use(const char *addr, size_t length, uint64_t pins)
 
 static void forget(const char *memory, size_t size)
 {
-    if (host_invalidates)
+    if (cache_config.monitor == PINCACHE_MONITOR_HOST)
         pincache_invalidate(cache, memory, size);
 }
 
@@ -79,8 +72,8 @@ static pthread_t start_unmapping(char *page)
 }
 
 /*
- * A block or a mapping has a neighbour, and one region covers the seam. The neighbour goes, and the first grows over
- * it. A request across the seam then has both old pages and a new one.
+ * One region covers the end of a block or mapping, and the neighbouring page after it. That page is unmapped, and the
+ * block or mapping grows over its address. A request across the old end then has old pages and a new one.
  */
 static void grow_over_a_neighbour(bool by_mremap)
 {
@@ -94,7 +87,7 @@ static void grow_over_a_neighbour(bool by_mremap)
     size_t size = by_mremap ? BLOCK_SIZE : malloc_usable_size(memory);
     const size_t start = size - old_part;
     if (map_at(memory + size, PAGE) != MAP_FAILED) {
-        /* The first makes the region. The second validates the pages that a later request may test. */
+        /* The first call makes the region. The second validates a page that the later request might test. */
         use(memory + start, old_part + new_part, pins);
         use(memory + start + old_part / 2, 1, pins);
         const pthread_t thread = start_unmapping(memory + size);

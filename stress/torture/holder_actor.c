@@ -3,21 +3,19 @@
 
 #include "request.h"
 
-/* Each place has two pages to choose from, so that it misses and hits. One thread at a time works on it. */
+/* A place holds one lease, on either of two pages, so it sees both misses and hits. One thread at a time uses it. */
 static struct place {
     counter busy;
     struct pincache_lease *lease;
     uint64_t pins_at_invalidation[2];
 } places[HELD_LEASES];
 
-static struct pincache *cache;
-
 static char *page_of(const struct place *place, size_t choice)
 {
     return lone_page(2 * (size_t)(place - places) + choice);
 }
 
-/* The second of two leases comes from a hit, and so is a hazard pointer. */
+/* Replace the place's lease, once or twice. A second lease comes from a hit, and so may be a hazard pointer. */
 static void fill(struct place *place, size_t choice)
 {
     for (size_t times = 1 + draw(2); times; times--) {
@@ -51,9 +49,8 @@ void step_holder(void)
     set(&place->busy, 0);
 }
 
-void holder_actor_begin(struct pincache *opened)
+void holder_actor_begin(void)
 {
-    cache = opened;
     for (struct place *place = places; place < places + HELD_LEASES; place++) {
         fill(place, 0);
         REQUIRE(place->lease, "a cache with room and no failure refused a request");

@@ -2,8 +2,8 @@
  * Usage: torture SECONDS [PATTERN]
  *
  * Shares SECONDS among the rounds whose names match PATTERN: the tree, and a cache for each backend, monitor, reclaim
- * mode and load. The HOOKS and WIDE monitors have rounds where libpincache-hooks is loaded. TEST_STEPS makes each round
- * go on until it has taken that many steps, and the variables of tests/support/harness.h apply.
+ * mode and load. The HOOKS and WIDE monitors have rounds only if libpincache-hooks is loaded. TEST_STEPS makes each
+ * round go on until it has taken that many steps, and the variables of tests/support/harness.h apply.
  *
  * A seed fixes each thread's choices, but the schedule is the kernel's, so a failure may not come every time.
  */
@@ -42,6 +42,10 @@ struct round {
     struct pincache_config config;
 };
 
+struct pincache *cache;
+struct pincache_config cache_config;
+
+/* The threads of a round. Thread i repeats steps[i % count]. */
 struct cast {
     step *const *steps;
     size_t count;
@@ -60,7 +64,7 @@ static void act(struct crew *crew, size_t index)
     }
 }
 
-/* Run copies of the cast until there are more threads than cores, or a crowd. */
+/* Run a thread for each of @steps, in enough copies to outnumber the cores; or CROWD threads in a crowded round. */
 static void perform(const struct round *round, step *const *steps, size_t count, double seconds)
 {
     const size_t copies = (size_t)sysconf(_SC_NPROCESSORS_ONLN) / count + 1, resident = status_of("RssAnon");
@@ -95,8 +99,8 @@ static void perform(const struct round *round, step *const *steps, size_t count,
 }
 
 /*
- * Each of a crowd reads seldom. A hundred busy readers on a few cores would make every grace period last for seconds,
- * and writers, who never wait for one, are slowed but not stopped meanwhile.
+ * In a crowd, each thread reads only now and then. A hundred busy readers on a few cores would make every grace period
+ * last for seconds. Writers never wait for a grace period, so the nodes that they replace would pile up meanwhile.
  */
 static void step_tree_crowd(void)
 {
@@ -121,7 +125,7 @@ static void run_tree(const struct round *round, double seconds)
 
 static void perform_on_cache(const struct round *round, double seconds)
 {
-    /* The last is for LEASED alone. */
+    /* Only a LEASED round runs the last of these. */
     static step *const everyone[] = {
         step_reader,  step_reader,  step_writer,    step_writer,    step_writer,   step_async,    step_pipeline,
         step_revoker, step_hoarder, step_allocator, step_allocator, step_progress, step_progress, step_visitor,
@@ -139,15 +143,12 @@ static void perform_on_cache(const struct round *round, double seconds)
 static void run_cache(const struct round *round, double seconds)
 {
     struct pincache_stats stats = {.struct_size = sizeof(stats)};
-    struct pincache *cache;
 
-    CHECK(oracle_open(round->kind, &round->config, step_in_callback, &cache) == 0);
-    cache_actors_begin(cache, &round->config);
-    pool_actors_begin(cache);
-    heap_actor_begin(cache, round->config.monitor);
-    async_actor_begin(cache);
+    cache_config = round->config;
+    CHECK(oracle_open(round->kind, &cache_config, step_in_callback, &cache) == 0);
+    pool_actors_begin();
     if (round->load == LEASED)
-        holder_actor_begin(cache);
+        holder_actor_begin();
     perform_on_cache(round, seconds);
     holder_actor_end();
     pool_actors_end();
@@ -194,7 +195,6 @@ static bool backend_works(const struct backend_kind *kind)
 static bool monitor_works(void)
 {
     const struct pincache_config config = {.struct_size = sizeof(config), .monitor = PINCACHE_MONITOR_KERNEL};
-    struct pincache *cache;
     const int error = oracle_open(&mock_kind, &config, NULL, &cache);
 
     if (!error)
@@ -244,7 +244,7 @@ static size_t list_rounds(struct round *rounds)
     rounds[count++] = (struct round){.name = "tree/crowded", .load = CROWDED};
     for (size_t k = 0; k < ARRAY_SIZE(kinds); k++) {
         for (enum pincache_monitor monitor = PINCACHE_MONITOR_KERNEL; monitor <= last; monitor++) {
-            /* The other loads try the cache's own structures, which are the same over every backend. */
+            /* The loads after TIGHT test the cache's own structures, so one backend is enough for them. */
             const enum load end = kinds[k] == &mock_kind && monitor != PINCACHE_MONITOR_OFF ? LOADS : TIGHT + 1;
 
             for (enum load load = ROOMY; load < end; load++) {
@@ -271,7 +271,7 @@ static bool can_run(const struct round *round)
     return !round->kind || (has_kind && (has_monitor || round->config.monitor != PINCACHE_MONITOR_KERNEL));
 }
 
-static void hung(int number)
+static void on_hang_or_crash(int number)
 {
     check_failed(__FILE__, __LINE__, number == SIGALRM ? "P2: the round hangs" : "the program crashed");
 }
@@ -287,11 +287,11 @@ int main(int argc, char **argv)
         fputs("usage: torture SECONDS [PATTERN], such as: torture 60 'mock/kernel/*'\n", stderr);
         return 2;
     }
-    /* Each injected failure would get its warning. */
+    /* Otherwise the injected failures would fill the output with warnings. */
     setenv("PINCACHE_LOG", "off", 0);
     harness_init();
     draw(1); /* prints the seed */
-    const struct sigaction action = {.sa_handler = hung};
+    const struct sigaction action = {.sa_handler = on_hang_or_crash};
     CHECK(sigaction(SIGALRM, &action, NULL) == 0 && (SANITIZED || sigaction(SIGSEGV, &action, NULL) == 0));
 
     size_t matching = 0, count = 0;

@@ -22,7 +22,7 @@ static struct {
     void (*reenter)(void);
     size_t max_bytes, max_device_bytes, max_regions;
     counter bytes, device_bytes, regions, pins, unpins, closes;
-    counter pinned[RECENT_PINS]; /* the number of each recent pin that has not been undone, by its remainder */
+    counter pinned[RECENT_PINS]; /* a recent pin's number, at that number % RECENT_PINS, until its unpin */
 } oracle;
 
 static _Thread_local bool backend_forbidden;
@@ -60,6 +60,7 @@ static void uncharge(const struct pincache_region *region)
     add(&oracle.regions, (uint64_t)-1);
 }
 
+/* Inside pin or unpin: check how the cache has called us, and then perhaps delay, or call back into the cache. */
 static void misbehave(void)
 {
     static _Thread_local unsigned depth;

@@ -13,17 +13,17 @@
 #include "buffers.h"
 #include "device.h"
 
-/* What the oracle makes an unpin fail with, and a pin besides -ENOMEM and -EAGAIN. */
+/* An injected failure of unpin returns this. One of pin returns this, -ENOMEM or -EAGAIN. */
 #define INJECTED_ERROR (-EXDEV)
 
-/* Some callbacks call @reenter. One cache is open at a time. Returns as pincache_open(). */
+/* Open a cache behind the oracle, one at a time. Now and then a pin or unpin calls @reenter. As pincache_open(). */
 int oracle_open(const struct backend_kind *kind, const struct pincache_config *config, void (*reenter)(void),
                 struct pincache **cache);
 
-/* pincache_open() itself. Under its own name it leads to the oracle, so that the real backends' calls of it do. */
+/* The real pincache_open(). The linker sends calls of that name to the oracle, so that it can wrap any backend. */
 int open_without_oracle(const struct pincache_config *config, struct pincache **cache) __asm__("__real_pincache_open");
 
-/* With no chaos and no lease: check that everything can be unpinned, and that the cache has counted rightly. */
+/* After chaos_stop(), with no lease left: check that everything can be unpinned, and that the statistics are right. */
 void oracle_check_drained(struct pincache *cache);
 void oracle_close(struct pincache *cache);
 
@@ -46,8 +46,10 @@ void oracle_releasing(const struct pincache_region *region);
 /* The caller holds the buffers under this range, and has just leased @region for it. */
 void oracle_check_fresh(const struct pincache_region *region, const char *addr, size_t length);
 
-/* How many pins there have been; and check that a leased region is from a later one than that. */
+/* How many pins there have been. */
 uint64_t oracle_pins(void);
+
+/* Check that the leased @region was pinned after oracle_pins() returned @pins. */
 void oracle_check_newer(const struct pincache_region *region, uint64_t pins);
 
 /* Now and then, check that the device reads @expected at @addr through a leased region. */

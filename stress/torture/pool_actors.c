@@ -109,7 +109,7 @@ void step_pool(void)
         usleep(100);
 }
 
-void pool_actors_begin(struct pincache *cache)
+void pool_actors_begin(void)
 {
     const struct pincache_pool_config config = {
         .struct_size = sizeof(config),

@@ -56,21 +56,21 @@ void step_sibling(void)
         PINCACHE_MONITOR_HOST, one_in(2) ? PINCACHE_RECLAIM_THREAD : PINCACHE_RECLAIM_MANUAL,
         .max_regions = 8,
     };
-    struct pincache *cache;
-    const int error = open_without_oracle(&config, &cache);
+    struct pincache *own_cache;
+    const int error = open_without_oracle(&config, &own_cache);
 
-    /* The second is a thread whose stack could not be mapped. */
+    /* -EAGAIN means that the stack of the cache's thread could not be mapped. */
     CHECK(!error || error == -ENOMEM || error == -EAGAIN);
     if (error)
         return;
-    /* It pins nothing, and borrows the buffers' addresses only so that pincache_invalidate_all() meets its regions. */
+    /* This backend pins nothing. We use the buffers' addresses only so that pincache_invalidate_all() finds regions. */
     for (size_t steps = draw(64); steps; steps--) {
         struct pincache_lease *lease = NULL;
 
-        pincache_acquire(cache, buffer_address(draw(BUFFERS)), BUFFER_SIZE, 0, &lease);
+        pincache_acquire(own_cache, buffer_address(draw(BUFFERS)), BUFFER_SIZE, 0, &lease);
         pincache_release(lease);
     }
     usleep((useconds_t)draw(1000));
-    CHECK(pincache_close(cache) == 0);
+    CHECK(pincache_close(own_cache) == 0);
     REQUIRE(sibling.closed && get(&sibling.pinned) == 0, "P4: close left a region pinned");
 }
