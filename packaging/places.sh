@@ -11,12 +11,12 @@ doc=$DESTDIR$PREFIX/share/doc/pincache
 lib=$DESTDIR$LIBDIR
 cmake=$lib/cmake/pincache
 
-# relative FROM TO: the way from one directory to another, so that an installation can be moved as a whole.
+# relative FROM TO: the relative path from one directory to another, so that an installation can be moved as a whole.
 relative() {
     realpath --canonicalize-missing --relative-to="$1" "$2"
 }
 
-# Whether the dynamic loader looks in LIBDIR unasked.
+# Whether the dynamic loader searches LIBDIR by default.
 loader_searches_libdir() {
     local directory
     while IFS=: read -r directory _; do

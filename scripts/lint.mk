@@ -26,13 +26,14 @@ lint-types:
 	        $(LIBRARY_SOURCES) $(HOOKS_SOURCES); \
 	done; done
 
-# An atomic call without _explicit states no order, and clang knows the plain accesses that imply one.
+# Every atomic access must state its order. grep finds the calls without _explicit, and clang the plain accesses.
 lint-orders:
 	! grep -nE '\batomic_(load|store|exchange|fetch_[a-z]+|compare_exchange_(weak|strong))\(' $(C_FILES)
 	clang $(LANGUAGE) -Isrc -Werror=atomic-implicit-seq-cst -fsyntax-only \
 	    $(LIBRARY_SOURCES) $(HOOKS_SOURCES) $(COPY_SOURCES)
 
-# Each library apart: the hooks and the preloaded library define names that the others take from libc and libibverbs.
+# Each library is checked by itself, because the hooks and the preloaded library define names that the others take from
+# libc and libibverbs.
 CYCLE_GROUPS := core hooks $(ALL_BACKENDS) $(patsubst %/,%,$(wildcard integrations/*/))
 cycle_objects = $(call objects,$(if $(filter core,$(1)),$(CORE_SOURCES),$(wildcard src/$(1)/*.c $(1)/*.c)))
 lint-cycles: $(foreach group,$(CYCLE_GROUPS),$(call cycle_objects,$(group)))

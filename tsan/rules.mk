@@ -19,7 +19,7 @@ tsan-build: | $(filter setup,$(MAKECMDGOALS))
 	@$(MAKE) --no-print-directory SANITIZE=thread $@
 endif
 
-# The manual's recipe, and nothing of this Makefile's.
+# Built by the command in docs/sanitizers.md, with none of this Makefile's flags.
 build/thread/tsan/user: tsan/user.c build/thread/libpincache.so
 	@mkdir -p $(@D)
 	$(call say,CC)

@@ -6,6 +6,8 @@
  * hide.
  *
  * Two threads take turns through a relaxed atomic, which fixes the schedule and which TSan does not count as ordering.
+ * A scenario's function runs on both, with `first` set on the main thread. Turn 1 starts the scenario and turn 4 ends
+ * it, so the scenario itself has turns 2 and 3.
  */
 #include <errno.h>
 #include <pincache/pincache.h>
@@ -21,7 +23,7 @@
 enum { MAX_REGIONS = 32 };
 
 static bool racy;
-static atomic_uint turn;        /* a bit for each that has been given */
+static atomic_uint turn;        /* a bit for each turn that has been given */
 static atomic_bool unpins_wait; /* for turn 2 */
 static struct pincache *cache;
 static struct pincache_pool *pool;
@@ -95,7 +97,7 @@ static const long *handle_of(const struct pincache_lease *lease)
     return pincache_lease_region(lease)->handle;
 }
 
-/* What pin wrote may be read under any lease, and unpin may free it. After the release that is a race. */
+/* What pin wrote may be read under any lease, and unpin may free it. The race is a read after the release. */
 static void handle(bool first)
 {
     if (first) {
@@ -116,7 +118,7 @@ static void handle(bool first)
     give_turn(3);
 }
 
-/* A hit is no lock: two holders of one region are not ordered. */
+/* A lease is not a lock. The race is between two threads that each write under a lease on the same region. */
 static void hits(bool first)
 {
     if (first)
@@ -131,7 +133,7 @@ static void hits(bool first)
     give_turn(2);
 }
 
-/* What was written before an insert may be read after a find, and retire may free it. After the unlock it may not. */
+/* A value that was inserted may be read after a find, and retire may free it. The race is a read after the unlock. */
 static void value(bool first)
 {
     void *found;
@@ -153,7 +155,7 @@ static void value(bool first)
     give_turn(3);
 }
 
-/* Nor is a read section a lock. */
+/* A read section is not a lock. The race is between two threads that each write inside one. */
 static void sections(bool first)
 {
     if (!first)
@@ -166,7 +168,7 @@ static void sections(bool first)
     give_turn(2);
 }
 
-/* A block that one thread freed may be written by the next that gets it. After the free, not by the first. */
+/* A block that one thread has freed may be written by the next that allocates it. The race is a write after free. */
 static void block(bool first)
 {
     void *addr;
@@ -181,7 +183,7 @@ static void block(bool first)
     give_turn(2);
 }
 
-/* What was written before an invalidation may be read by the unpin that it causes. What is written after, not. */
+/* What was written before an invalidation may be read by the unpin that it causes. The race is a later write. */
 static void killed(bool first)
 {
     if (!first) {
@@ -208,7 +210,7 @@ static void count_retire(void *value, void *count)
     give_turn(2);
 }
 
-/* What retire wrote on the collector's thread may be read after a clean, and not before. */
+/* What retire wrote on the collector's thread may be read after a clean. The race is a read before the clean. */
 static void cleaned(bool first)
 {
     struct pincache_tree *counting;
@@ -230,7 +232,7 @@ static void finish_request(void *context, int error, struct pincache_lease *leas
     give_turn(3);
 }
 
-/* What was written before an asynchronous request may be read by its callback, on any thread. Later writes may not. */
+/* What was written before an asynchronous request may be read by its callback. The race is a later write. */
 static void request(bool first)
 {
     struct pincache_lease *lease;
@@ -304,7 +306,7 @@ static void churn_pool(unsigned number)
     expect(pincache_pool_free(pool, addr) == 0);
 }
 
-/* Both threads run free, so that the library reuses its memory across them. The race is the first access of each. */
+/* The threads take no turns, so the library reuses its memory across them. The race is the first access of each. */
 static void churn(bool first)
 {
     unsigned seed = 1 + first;
@@ -329,7 +331,7 @@ static const struct scenario {
                  {"block", block},   {"killed", killed}, {"cleaned", cleaned}, {"request", request},
                  {"churn", churn},   {NULL, NULL}};
 
-/* A thread's first call takes a lock, which would order what follows. */
+/* A thread's first call takes a lock. Inside a scenario, that would order the two threads and hide the race. */
 static void make_first_call(void)
 {
     struct pincache_lease *lease;
@@ -344,7 +346,7 @@ static void *second_thread(void *argument)
     make_first_call();
     give_turn(1);
     scenario->play(false);
-    /* Its exit takes that lock too. */
+    /* A thread's exit takes that lock too, so wait until the scenario is over. */
     await_turn(4);
     return NULL;
 }
@@ -363,7 +365,7 @@ int main(int argc, char **argv)
         fputs("usage: user handle|hits|value|sections|block|killed|cleaned|request|churn [racy]\n", stderr);
         return 2;
     }
-    /* AUTO leaves the choice to that variable. */
+    /* Only AUTO lets the environment choose the monitor. */
     config.monitor = getenv("PINCACHE_MONITOR") ? PINCACHE_MONITOR_AUTO : PINCACHE_MONITOR_KERNEL;
     if (pincache_open(&config, &cache)) {
         expect(config.monitor == PINCACHE_MONITOR_KERNEL);
@@ -380,7 +382,7 @@ int main(int argc, char **argv)
     scenario->play(true);
     give_turn(4);
     expect(pthread_join(thread, NULL) == 0);
-    /* What an open cache or tree points to has not leaked. */
+    /* Exit with everything open: LeakSanitizer must not report what the cache and the tree point to. */
     if (scenario->play == churn)
         return 0;
     pincache_pool_destroy(pool);

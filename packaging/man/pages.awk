@@ -4,7 +4,7 @@
 #
 # The header's first comment and its types make one page, and each function makes another. A declaration takes the
 # /** comment above it, whose first sentence is its summary. In a comment, an empty line ends a paragraph, "Return:"
-# starts the last, and @name is a parameter. A function or type with no such comment is an error.
+# starts the RETURN VALUE section, and @name is a parameter. A function or type with no such comment is an error.
 
 function fail(message) {
     printf "%s:%d: %s\n", FILENAME, FNR, message >"/dev/stderr"
@@ -18,7 +18,7 @@ function literal(text) {
     return text ~ /^[.']/ ? "\\&" text : text
 }
 
-# One line of prose, with parameters in italics and the library's names in bold. Notes the calls that it names.
+# One line of prose, with parameters in italics and the library's names in bold. Its calls go into SEE ALSO.
 function prose(text,    done, word, before) {
     text = literal(text)
     while (match(text, /@[a-z_]+|pincache_[a-z_]+(\(\))?|PINCACHE_[A-Z_]+/)) {

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: archive.sh SOURCE-ARCHIVE
 #
-# A packager's way: from the archive, with flags of its own, through DESTDIR.
+# Install as a packager would: from the source archive, with a compiler and flags of their own, through DESTDIR.
 # shellcheck source=packaging/tests/common.sh
 . packaging/tests/common.sh
 

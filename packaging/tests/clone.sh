@@ -1,8 +1,8 @@
 #!/bin/bash
 # Usage: clone.sh SOURCE-ARCHIVE
 #
-# A user's way: clone what is committed, install it, and follow the manual. Sources that are not in git are put there
-# from the archive first.
+# Install as a user would: clone what is committed, install it, and follow the manual. If this tree is not a git
+# repository, one is first made from the archive.
 # shellcheck source=packaging/tests/common.sh
 . packaging/tests/common.sh
 
@@ -20,7 +20,7 @@ cd "$work/clone"
 test_each_function_has_a_manual_page() {
     local name
     cd "$prefix/share/man"
-    # They have no date, and some only point to another.
+    # Two warnings are expected: the pages have no date, and some only point to another page.
     lacks . sh -c 'mandoc -T lint -W warning man3/* 2>&1 | grep -v "missing date\|so is fragile" || :'
     for name in $1; do
         has "[ *]$name\(" cat "man3/$name.3"

@@ -90,7 +90,7 @@ build_by_cmake() {
     LD_PRELOAD=$libdir/libpincache-hooks.so "$work/cmake/static_c" 1
 }
 
-# io_uring and RDMA may both be missing, which pincache-copy tells by its status.
+# pincache-copy exits with 3 if this machine has neither io_uring nor RDMA.
 run_installed_programs() {
     local status=0
     has "pincache-info $(pkg-config --modversion pincache)" "$prefix/bin/pincache-info" --version
@@ -105,7 +105,7 @@ run_installed_programs() {
         ompi_info --parsable --param rcache all
 }
 
-# use_installation PREFIX LIBDIR: all that an outside program does.
+# use_installation PREFIX LIBDIR: build and run outside programs against it, and run the programs that it installed.
 use_installation() {
     prefix=$1 libdir=$2
     export PKG_CONFIG_PATH=$libdir/pkgconfig

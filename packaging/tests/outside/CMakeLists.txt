@@ -3,7 +3,7 @@ project(outside C CXX)
 
 find_package(pincache 0.1 REQUIRED COMPONENTS verbs uring fabric hooks)
 
-# A search that fails forgets the directory.
+# A search that fails clears pincache_DIR, so keep a copy.
 set(directory "${pincache_DIR}")
 foreach(request "999" "0.1;COMPONENTS;nonesuch")
     find_package(pincache ${request} QUIET PATHS "${directory}" NO_DEFAULT_PATH)

@@ -1,8 +1,8 @@
 /*
  * Usage: program HOOKS
  *
- * A user's program, in C and in C++. It needs all that the library sets up at load, and HOOKS is what it expects of
- * pincache_stats.hooks.
+ * A user's program, which compiles as C and as C++. It uses everything that the library's constructors set up. HOOKS is
+ * the value that it expects in pincache_stats.hooks.
  */
 #include <errno.h>
 #include <pincache/pincache.h>
@@ -63,7 +63,7 @@ static struct pincache *open_cache(void)
     return cache;
 }
 
-/* In a static link this is among the library's own constructors, which must come first. */
+/* In a static link this shares one list with the library's constructors, which must still run first. */
 __attribute__((constructor)) static void open_early(void)
 {
     early = open_cache();
