@@ -32,8 +32,8 @@
      1000000L * (major) + 1000L * (minor) + (patch))
 
 /*
- * Marks a pointer that is never followed, or gcc would take it for a read, and warn of a buffer fresh from malloc.
- * Inside the library, the mark would cause such warnings instead.
+ * Marks a pointer parameter that is never dereferenced. Without it, gcc assumes a read, and warns about a buffer that
+ * is fresh from malloc. Inside the library the mark would itself cause such warnings, so it is left out there.
  */
 #if defined(__GNUC__) && __GNUC__ >= 11 && defined(__has_attribute) && !defined(PINCACHE_LIBRARY)
 #if __has_attribute(__access__)
@@ -88,7 +88,7 @@ enum pincache_uncached_reason {
     PINCACHE_UNCACHED_BUDGET,      /* so many mappings are watched that more could use up vm.max_map_count */
     PINCACHE_UNCACHED_BUSY,        /* other threads kept unmapping, so that a hit could not be confirmed */
     PINCACHE_UNCACHED_TOO_LONG,    /* as whole pages, it is longer than the backend's longest region */
-    PINCACHE_UNCACHED_HEAP_END,    /* its first use, while it lies in the last page of the brk heap */
+    PINCACHE_UNCACHED_HEAP_END,    /* it reaches the last page of the brk heap, and is used for the first time */
     PINCACHE_UNCACHED_REASONS = 16 /* no reason will ever be this high */
 };
 
@@ -117,7 +117,7 @@ enum {
     PINCACHE_BACKEND_MEMLOCK = 1,
     /* Only calls on its own cache may unpin, so siblings do not evict from it. */
     PINCACHE_BACKEND_OWN_THREADS = 2,
-    /* An unpin's room comes back late, so for two seconds after one, -ENOMEM in any sibling means "ask again". */
+    /* The kernel frees an unpinned region's quota late. For two seconds after an unpin, siblings retry -ENOMEM. */
     PINCACHE_BACKEND_LINGERS = 4,
 };
 
@@ -133,11 +133,11 @@ struct pincache_backend {
     void *context;
     /*
      * Runs on the acquiring thread, unless the request is asynchronous. Sets region->handle and no other field. -ENOMEM
-     * and -EAGAIN mean "full". A merged region has pages that another thread may be unmapping, so let the kernel touch
-     * them, and fail if it does.
+     * and -EAGAIN mean "full". A merged region has pages that another thread may be unmapping. So do not touch the
+     * memory yourself; leave that to the kernel, and return its error if it fails.
      */
     int (*pin)(void *context, struct pincache_region *region);
-    /* Succeeds once for each successful pin. After a failure it is tried again, last by close. */
+    /* Succeeds once for each successful pin. A failed call is tried again, and for the last time at the close. */
     int (*unpin)(void *context, const struct pincache_region *region);
     /* Optional. Runs after the last unpin, even a failed one, but not when pincache_open() fails. */
     void (*close)(void *context);
@@ -206,7 +206,7 @@ const char *pincache_version(void);
 /**
  * Whether this thread is inside a callback of any cache or tree.
  *
- * A layer that caches registrations can ask, and pass on untouched what a cache above it is pinning.
+ * A lower layer that also caches registrations can ask this, and pass through those that a cache above it is making.
  */
 bool pincache_in_callback(void);
 
@@ -221,8 +221,8 @@ int pincache_open(const struct pincache_config *config, struct pincache **cache)
 /**
  * Unpin every region, close the backend and free the cache.
  *
- * Blocks. Only pincache_release() and pincache_invalidate_all() may run beside it, and pincache_evict() until the
- * backend's close returns.
+ * Blocks. Other threads may call only pincache_release() and pincache_invalidate_all() meanwhile, and also
+ * pincache_evict() until the backend's close returns.
  *
  * Return: 0; -EIO if an unpin failed, and the cache is gone all the same; or, with nothing done, -EBUSY if a lease is
  * out or an asynchronous request is pending, -EDEADLK inside a read section or a callback of this cache, or -EINVAL.
@@ -282,8 +282,9 @@ int pincache_lookup_tagged(struct pincache *cache, const void *addr, size_t leng
                            struct pincache_lease **lease);
 
 /**
- * As pincache_acquire(), and gives the backend's key too, or 0 if it has no `key`. A hit reads it from the cache line
- * that it reads anyway.
+ * As pincache_acquire(), and also gives the region's key, or 0 if the backend has no `key` callback.
+ *
+ * The key shares a cache line with what a hit reads anyway, so this is faster than following region->handle.
  */
 PINCACHE_ADDRESS_ONLY(2)
 int pincache_acquire_keyed(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -312,8 +313,8 @@ int pincache_acquire_prefix(struct pincache *cache, const void *addr, size_t len
  * Misses are served in order. One that only lacks room waits, with no deadline, until leases end, and never makes
  * pincache_acquire() wait or fail. One that can never fit fails.
  *
- * Return: 0 for a hit, and *@lease is set; -EINPROGRESS if @done will run; or, and then it will not, -ENOMEM, -EINVAL,
- * -ESHUTDOWN, or -EAGAIN if the thread cannot start.
+ * Return: 0 for a hit, and *@lease is set; -EINPROGRESS, which is the only case in which @done runs; -ENOMEM; -EINVAL;
+ * -ESHUTDOWN; or -EAGAIN if the thread cannot start.
  */
 PINCACHE_ADDRESS_ONLY(2)
 int pincache_acquire_async(struct pincache *cache, const void *addr, size_t length, unsigned flags,
@@ -341,8 +342,8 @@ void pincache_release(struct pincache_lease *lease);
 /**
  * End @lease and kill its region, so that a peer can no longer use its key. Blocks, and calls the backend.
  *
- * Return: 0 if the region is unpinned; -EBUSY if it has other leases, after which it will be; the error of unpin
- * (-EIO in place of its own -EBUSY), which is tried again later; or -EINVAL.
+ * Return: 0 if the region is unpinned; -EBUSY if it has other leases, and will be unpinned after them; -EINVAL; or the
+ * error of a failed unpin, which is tried again later. If that error is -EBUSY, this call returns -EIO.
  */
 int pincache_revoke(struct pincache_lease *lease);
 
@@ -381,7 +382,7 @@ int pincache_fd(struct pincache *cache);
 /**
  * Unpin all that is dead and has no lease, and idle regions worth at least @bytes, which may be 0.
  *
- * Those that were not hit lately go first. Also waits for unpins that other threads began, except inside a callback.
+ * Regions that were not hit lately go first. Also waits for unpins that other threads began, except inside a callback.
  *
  * Return: how many regions were unpinned meanwhile, or -EINVAL.
  */
