@@ -1,10 +1,10 @@
 # pincache-info. It reads settings and mappings with the library's own code, and checks the backends that were built.
 INFO_SOURCES := $(wildcard tools/info/*.c)
 OBJECTS_pincache-info := $(call objects,$(filter-out $(LEFT_OUT:%=tools/info/%.c),$(INFO_SOURCES)) \
-    $(patsubst %,src/config/%.c,advice environment hotspots json parse snapshot stats_path) src/base/log.c src/monitor/maps.c)
+    $(patsubst %,src/config/%.c,advice environment hotspots json parse snapshot) src/base/log.c src/monitor/maps.c)
 PACKAGES_test-info += jq libcmocka-dev libjemalloc2
 
-$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Itests -Wconversion \
+$(call objects,$(INFO_SOURCES)) $(INFO_SOURCES:%=tidy/%): private OBJECT_FLAGS = -Isrc -Wconversion \
     -DSONAME_SUFFIX='".so.$(ABI)"'
 $(B)/pincache-info: $(OBJECTS_pincache-info)
 

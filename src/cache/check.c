@@ -206,8 +206,8 @@ void check_name_holders(const struct pincache *cache)
     pthread_mutex_unlock(&table->lock);
 
     for (size_t i = 0; i < MIN(count, NAMED_HOLDERS); i++)
-        log_about(cache->messages.name, "cannot close: a lease on %s at %p is still out; it was taken by %s",
+        log_about(cache->settings.name, "cannot close: a lease on %s at %p is still out; it was taken by %s",
                   log_size(holders[i].region.length).text, holders[i].region.addr, describe(&holders[i].taker).text);
     if (count > NAMED_HOLDERS)
-        log_about(cache->messages.name, "cannot close: %zu more leases are still out", count - NAMED_HOLDERS);
+        log_about(cache->settings.name, "cannot close: %zu more leases are still out", count - NAMED_HOLDERS);
 }

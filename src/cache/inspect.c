@@ -1,5 +1,4 @@
-#include "cache/inspect.h"
-
+/* Looking at a cache: its statistics, and the dump of its regions. */
 #include <inttypes.h>
 
 #include "base/os.h"
@@ -7,7 +6,7 @@
 #include "cache/cache.h"
 #include "tree/walk.h"
 
-struct pincache_stats inspect_stats(struct pincache *cache)
+static struct pincache_stats read_stats(struct pincache *cache)
 {
     const struct settings *const settings = &cache->settings;
 
@@ -32,20 +31,8 @@ int pincache_get_stats(struct pincache *cache, struct pincache_stats *stats)
 
     if (error)
         return error;
-    const struct pincache_stats ours = inspect_stats(cache);
+    const struct pincache_stats ours = read_stats(cache);
     return sized_write(stats, &ours, sizeof(ours));
-}
-
-static struct statistics_line line_of(struct pincache *cache)
-{
-    const struct pincache_stats stats = inspect_stats(cache);
-
-    return statistics_line(&stats, &cache->settings);
-}
-
-void inspect_print_stats(struct pincache *cache)
-{
-    log_bare("%s", line_of(cache).text);
 }
 
 /* A copy of one snapshot. Printing from the tree would hold a read section open for as long as the stream blocks. */
@@ -100,7 +87,8 @@ int pincache_dump(struct pincache *cache, FILE *out)
 
     if (error)
         return error;
-    bool written = fprintf(out, "pincache: %s\n", line_of(cache).text) >= 0;
+    const struct pincache_stats stats = read_stats(cache);
+    bool written = fprintf(out, "pincache: %s\n", statistics_line(&stats, &cache->settings).text) >= 0;
     struct dump *const dump = copy_regions(cache);
     if (!dump)
         return -ENOMEM;

@@ -9,7 +9,6 @@
 #include "cache/backend.h"
 #include "cache/cache.h"
 #include "cache/check.h"
-#include "cache/inspect.h"
 #include "cache/invalidate.h"
 #include "cache/list.h"
 #include "cache/thread.h"
@@ -49,7 +48,7 @@ static void initialise(struct pincache *cache)
 {
     const struct settings *const settings = &cache->settings;
 
-    messages_init(&cache->messages, settings);
+    cache->messages.settings = settings;
     cache->opened = moment_now();
     cache->page_mask = (size_t)sysconf(_SC_PAGESIZE) - 1;
     cache->counted_only = settings->environment.check || tsan_present();
@@ -72,8 +71,6 @@ static int start(struct pincache *cache)
         .type_stable = true,
         .may_zero = hand_is_done_with,
     };
-    const struct diagnosis_subject subject = {cache, cache->settings.name, cache->settings.backend.name, inspect_stats,
-                                              inspect_print_stats};
     int error = tree_init(&cache->tree, &cache->deferred, false);
 
     if (!error)
@@ -84,7 +81,7 @@ static int start(struct pincache *cache)
         error = attach_monitors(cache);
     if (!error && (cache->reclaim.waker.thread_reclaims || cache->settings.max_idle_ms != UINT_MAX))
         error = thread_start(cache);
-    if (!error && (error = diagnosis_open(&subject, &cache->settings.environment, &cache->diagnosis))) {
+    if (!error && (error = diagnosis_open(cache, &cache->settings, &cache->diagnosis))) {
         reclaim_stop(&cache->reclaim);
         thread_stop(cache);
     }

@@ -19,6 +19,7 @@
 #include "base/os.h"
 #include "base/wait.h"
 #include "config/advice.h"
+#include "config/statistics.h"
 #include "config/stats_file.h"
 #include "monitor/maps.h"
 
@@ -34,8 +35,8 @@ enum {
 #define TABLE_LOCK_TIMEOUT (100 * MILLISECOND)
 
 struct diagnosis {
-    struct diagnosis_subject subject;
-    bool print_stats, give_advice, counts_misses;
+    struct pincache *cache;
+    const struct settings *settings;
     _Atomic unsigned unwarned; /* a bit for each reason that may still get its warning */
 
     pthread_mutex_t table_lock; /* protects the next two, and is never held across a system call */
@@ -81,8 +82,8 @@ static void identify(struct diagnosis *diagnosis)
 
     uname(&system);
     snprintf(snapshot->host, sizeof(snapshot->host), "%s", system.nodename);
-    snprintf(snapshot->name, sizeof(snapshot->name), "%s", diagnosis->subject.name);
-    snprintf(snapshot->backend, sizeof(snapshot->backend), "%s", diagnosis->subject.backend);
+    snprintf(snapshot->name, sizeof(snapshot->name), "%s", diagnosis->settings->name);
+    snprintf(snapshot->backend, sizeof(snapshot->backend), "%s", diagnosis->settings->backend_name);
     snapshot->pid = (uint64_t)getpid();
     snapshot->rank = log_rank();
     snapshot->cache = atomic_fetch_add_explicit(&process->caches_opened, 1, memory_order_relaxed) + 1;
@@ -102,18 +103,19 @@ static struct snapshot *take_snapshot(struct diagnosis *diagnosis)
         pthread_mutex_unlock(&diagnosis->table_lock);
     }
     hotspots_sort(&snapshot->hotspots);
-    snapshot->stats = diagnosis->subject.get_stats(diagnosis->subject.cache);
+    snapshot->stats.struct_size = sizeof(snapshot->stats);
+    pincache_get_stats(diagnosis->cache, &snapshot->stats);
     return snapshot;
 }
 
-static bool has_final_output(const struct diagnosis *diagnosis)
+static bool has_final_output(const struct environment *environment)
 {
-    return diagnosis->print_stats || diagnosis->counts_misses;
+    return environment->stats || diagnosis_wants_misses(environment);
 }
 
-int diagnosis_open(const struct diagnosis_subject *subject, const struct environment *environment,
-                   struct diagnosis **diagnosis)
+int diagnosis_open(struct pincache *cache, const struct settings *settings, struct diagnosis **diagnosis)
 {
+    const struct environment *const environment = &settings->environment;
     /*
      * Three reasons get no warning. ASKED is the program's choice. So is OFF, unless no monitor could start, which has
      * a warning of its own. BUSY says nothing about the memory, and a healthy job meets it now and then.
@@ -125,13 +127,11 @@ int diagnosis_open(const struct diagnosis_subject *subject, const struct environ
 
     if (!fresh)
         return -ENOMEM;
-    fresh->subject = *subject;
-    fresh->print_stats = environment->stats;
-    fresh->give_advice = environment->advice;
-    fresh->counts_misses = diagnosis_wants_misses(environment);
+    fresh->cache = cache;
+    fresh->settings = settings;
     atomic_init(&fresh->unwarned, warn ? ~quiet : 0);
     *diagnosis = fresh;
-    if (!has_final_output(fresh))
+    if (!has_final_output(environment))
         return 0;
 
     identify(fresh);
@@ -167,17 +167,18 @@ static void finish(struct diagnosis **link)
 
     *link = diagnosis->next;
     stats_file_stop(diagnosis->file);
-    if (diagnosis->print_stats)
-        diagnosis->subject.print_stats(diagnosis->subject.cache);
-    if (diagnosis->give_advice)
-        totals_add(&process->totals, take_snapshot(diagnosis));
+    const struct snapshot *const last = take_snapshot(diagnosis);
+    if (diagnosis->settings->environment.stats)
+        log_bare("%s", statistics_line(&last->stats, diagnosis->settings).text);
+    if (diagnosis->settings->environment.advice)
+        totals_add(&process->totals, last);
     if (!process->unfinished)
         advise(&process->totals);
 }
 
 void diagnosis_close(struct diagnosis *diagnosis)
 {
-    if (has_final_output(diagnosis)) {
+    if (has_final_output(&diagnosis->settings->environment)) {
         struct diagnosis **link = &process->unfinished;
         int cancel_state;
 
@@ -266,7 +267,7 @@ static void warn_of(struct diagnosis *diagnosis, const struct hotspot *hotspot)
 
     if (atomic_fetch_and_explicit(&diagnosis->unwarned, ~bit, memory_order_relaxed) & bit)
         log_about(
-            diagnosis->subject.name,
+            diagnosis->settings->name,
             "%s is registered anew for each use (%" PRIu64 " so far, the last of %s at 0x%" PRIx64 "), because %s. %s",
             hotspot->name, hotspot->count, log_size(hotspot->length).text, hotspot->addr, advice.cause, advice.remedy);
 }
@@ -277,7 +278,8 @@ void diagnosis_note(struct diagnosis *diagnosis, uintptr_t addr, size_t length, 
         reason != REASON_MISS && atomic_load_explicit(&diagnosis->unwarned, memory_order_relaxed) & 1U << reason;
 
     /* HEAP_END is normal in a growing heap, so it gets neither a look-up nor a warning. */
-    if ((!may_warn && !diagnosis->counts_misses) || reason == PINCACHE_UNCACHED_HEAP_END)
+    if ((!may_warn && !diagnosis_wants_misses(&diagnosis->settings->environment)) ||
+        reason == PINCACHE_UNCACHED_HEAP_END)
         return;
 
     struct hotspot use = {.reason = reason, .count = 1, .pin_nanoseconds = nanoseconds, .addr = addr, .length = length};

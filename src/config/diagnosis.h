@@ -7,23 +7,16 @@
 
 #include <pincache/pincache.h>
 
-#include "config/environment.h"
 #include "config/hotspots.h"
+#include "config/settings.h"
 
 struct diagnosis;
 
-/* The cache under diagnosis. Until diagnosis_close(), the strings must stay valid and any thread may call back. */
-struct diagnosis_subject {
-    struct pincache *cache;
-    const char *name, *backend;
-    struct pincache_stats (*get_stats)(struct pincache *cache);
-    /* Prints the line of statistics. Under PINCACHE_STATS it is called once: at the close, or else at exit. */
-    void (*print_stats)(struct pincache *cache);
-};
-
-/* The last step of opening a cache. Keeps no pointer to either struct. Returns 0 or -ENOMEM. */
-int diagnosis_open(const struct diagnosis_subject *subject, const struct environment *environment,
-                   struct diagnosis **diagnosis);
+/*
+ * The last step of opening @cache. Until diagnosis_close(), any thread may read @settings and call
+ * pincache_get_stats() on the cache. Returns 0 or -ENOMEM.
+ */
+int diagnosis_open(struct pincache *cache, const struct settings *settings, struct diagnosis **diagnosis);
 
 /* Call after the last unpin, with no lock held, in the process that opened the cache. Blocks. */
 void diagnosis_close(struct diagnosis *diagnosis);
@@ -33,9 +26,6 @@ static inline bool diagnosis_wants_misses(const struct environment *environment)
 {
     return environment->stats_file || environment->advice;
 }
-
-/* In place of a reason, for a miss whose region is cached. */
-#define DIAGNOSIS_MISS REASON_MISS
 
 /*
  * Count an acquire of [addr, addr + length) that spent @nanoseconds in the backend's pin, and perhaps warn. @reason is

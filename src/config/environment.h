@@ -2,6 +2,7 @@
 #ifndef CONFIG_ENVIRONMENT_H
 #define CONFIG_ENVIRONMENT_H
 
+#include <limits.h>
 #include <pincache/pincache.h>
 #include <stdbool.h>
 
@@ -25,5 +26,13 @@ int environment_parse(struct environment *environment, void (*complain)(const ch
 
 /* The word for @monitor, as PINCACHE_MONITOR takes it and as statistics show it. */
 const char *environment_monitor_name(enum pincache_monitor monitor);
+
+/*
+ * Expand PINCACHE_STATS_FILE: write @pattern to @buffer, with %p, %h, %r and %% replaced. The path is made absolute, as
+ * the program may later change its working directory.
+ *
+ * Returns 0 or -ENAMETOOLONG.
+ */
+int stats_path_expand(const char *pattern, char buffer[PATH_MAX]);
 
 #endif

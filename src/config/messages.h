@@ -12,15 +12,8 @@
 
 struct messages {
     const struct settings *settings;
-    const char *name;
     _Atomic unsigned warned;
 };
-
-static inline void messages_init(struct messages *messages, const struct settings *settings)
-{
-    messages->settings = settings;
-    messages->name = settings->name;
-}
 
 static inline bool messages_debug(const struct messages *messages)
 {

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/os.h"
-#include "config/stats_path.h"
+#include "config/environment.h"
 
 struct stats_file {
     take_snapshot_function *take;

@@ -13,7 +13,7 @@ $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/%
 	@scripts/quietly '$< -runs=$(FUZZ_RUNS) -seed=$(or $(SEED),0) -max_len=$(or $(FUZZ_BYTES_$*),512) -timeout=60 -artifact_prefix=$<- $<.corpus stress/fuzz/seeds/$*'
 
 build/fuzz/maps: src/monitor/maps.c
-build/fuzz/settings: $(patsubst %,src/config/%.c,environment json parse stats_path) src/base/log.c
+build/fuzz/settings: $(patsubst %,src/config/%.c,environment json parse) src/base/log.c
 build/fuzz/statistics: tools/info/line.c tools/info/json_reader.c src/base/log.c \
     $(patsubst %,src/config/%.c,advice environment hotspots json parse snapshot)
 

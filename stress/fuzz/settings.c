@@ -8,7 +8,6 @@
 
 #include "config/environment.h"
 #include "config/parse.h"
-#include "config/stats_path.h"
 #include "fuzz.h"
 
 enum { MAX_VARIABLES = 16, UNTOUCHED = 12345 };

@@ -5,4 +5,3 @@ $(B)/tests/loader: $(call objects,tests/cache/loader.c tests/support/harness.c t
 	@mkdir -p $(@D)
 	$(call say,LD)
 	$(LINK) $(filter %.o,$^) -lcmocka -ldl -o $@
-$(B)/tests/test_hazard: $(call objects,src/rcu/hazard.c)

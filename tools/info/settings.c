@@ -11,7 +11,6 @@
 #include "base/compiler.h"
 #include "checks.h"
 #include "config/environment.h"
-#include "config/stats_path.h"
 
 static void complain(const char *text)
 {

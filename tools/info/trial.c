@@ -3,7 +3,18 @@
 
 #include "base/backend.h"
 #include "checks.h"
-#include "support/null_backend.h"
+
+static int pin_nothing(void *context, struct pincache_region *region)
+{
+    (void)context, (void)region;
+    return 0;
+}
+
+static int unpin_nothing(void *context, const struct pincache_region *region)
+{
+    (void)context, (void)region;
+    return 0;
+}
 
 int trial_open(enum pincache_monitor monitor, struct pincache **cache)
 {
