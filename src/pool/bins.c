@@ -1,8 +1,9 @@
 #include "pool/bins.h"
 
-/* How many blocks a search tries in the bins where only some fit. */
+/* How many blocks a search tries before it skips to the bins in which every block fits. */
 enum { TRIES = 8 };
 
+/* Sizes below 2 * BIN_COLUMNS granules have a bin each. From there on, each power of two has BIN_COLUMNS bins. */
 static unsigned bin_of(size_t size)
 {
     const uint64_t granules = size / GRANULE;
@@ -67,6 +68,6 @@ struct block *bins_find(const struct bins *bins, struct shape shape)
             return block;
         block = block->next ? block->next : first_from(bins, block->bin + 1U);
     }
-    /* Above the bin of the largest block that could be too small, all fit. */
+    /* Alignment wastes at most align - GRANULE bytes. Go past the bin of the largest block that could be too small. */
     return first_from(bins, bin_of(shape.size + shape.align - 2 * GRANULE) + 1);
 }

@@ -20,7 +20,10 @@ struct bins {
 void bins_add(struct bins *bins, struct block *block);
 void bins_remove(struct bins *bins, struct block *block);
 
-/* A small block that fits, or NULL. It may overlook one that has less than the alignment and a bin's step to spare. */
+/*
+ * One of the smallest free blocks that fit @shape, or NULL. It may miss a block that fits with less to spare than the
+ * alignment plus the width of a bin.
+ */
 struct block *bins_find(const struct bins *bins, struct shape shape);
 
 #endif

@@ -1,4 +1,4 @@
-/* The record of one stretch of a segment, free or live. Records lie outside the segments. */
+/* A block is a stretch of a segment, either free or live (allocated). Its struct block lies outside the segment. */
 #ifndef POOL_BLOCK_H
 #define POOL_BLOCK_H
 
@@ -16,15 +16,15 @@ struct block {
     size_t size;
     const struct pincache_region *region;
     struct block *below, *above; /* its neighbours in the segment, or NULL at the ends */
-    struct block *next;          /* in its bin if free, in its bucket if live, else among the spares */
+    struct block *next;          /* in its bin if free, in its hash bucket if live, else among the spares */
     struct block *previous;      /* in its bin */
     uint16_t bin;                /* if free */
     uint8_t align_shift;         /* if live */
     bool free;
-    bool checked; /* its segment is shown to ASan or valgrind */
+    bool checked; /* ASan or valgrind checks accesses to its segment: see checker.h */
 };
 
-/* What a caller wants. Both are multiples of GRANULE. */
+/* The size and alignment of a request. Both are multiples of GRANULE. */
 struct shape {
     size_t size, align;
 };

@@ -1,8 +1,9 @@
 /*
- * Shows a pool's blocks to ASan and to valgrind's memcheck, whichever runs in this process.
+ * Tells ASan or valgrind's memcheck, whichever runs in this process, which bytes of a pool the program may access.
  *
- * In a checked segment only the bytes that were asked for are accessible, and a redzone follows each block where there
- * is space for it. Memcheck is told that accessible bytes are defined, as it cannot see a device write them.
+ * A segment that they watch is "checked". In it only the bytes that were asked for are accessible, and a redzone
+ * follows each block where there is space for one. Memcheck is told that accessible bytes are defined, as it cannot see
+ * a device write them.
  */
 #ifndef POOL_CHECKER_H
 #define POOL_CHECKER_H
@@ -13,7 +14,7 @@
 
 #define REDZONE ((size_t)64)
 
-/* Whether a checker runs, and the CPU can read the segment at @addr. Device memory is left alone. */
+/* Whether to check the segment at @addr: a checker runs, and the CPU can read the segment, unlike device memory. */
 bool checker_covers(uintptr_t addr);
 
 void checker_allow(uintptr_t addr, size_t size);

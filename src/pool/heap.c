@@ -54,7 +54,7 @@ static void forbid_if_checked(const struct block *block)
         checker_forbid(block->addr, block->size);
 }
 
-/* Free what lies past @size and any redzone. The block above is not free. */
+/* Shrink @block to @size plus any redzone, and free the rest. The block above must not be free. */
 static void trim(struct heap *heap, struct block *block, size_t size)
 {
     if (unlikely(block->checked))

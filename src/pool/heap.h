@@ -1,10 +1,12 @@
 /*
- * Splitting and coalescing blocks. Nothing here locks, allocates or touches a segment.
+ * Splitting and coalescing blocks. Nothing here locks, allocates or touches a segment's memory.
  *
- * A segment's blocks tile it, and are linked to each other alone, so they never join across segments. No two free
- * blocks are neighbours. A split or a join keeps the lower record, so a segment's first record is its own for life.
- *
- * In a checked segment, every call leaves the blocks that it changed forbidden. The caller allows what it hands out.
+ * - A segment's blocks tile it. They are linked only to each other, so blocks of two segments never join.
+ * - No two free blocks are neighbours.
+ * - In a split or a join, the lower block keeps its struct. So the struct block that is embedded in a struct segment
+ *   always describes that segment's first block.
+ * - In a checked segment, every call leaves the blocks that it changed inaccessible to the program. The caller then
+ *   uses checker_allow() on the bytes that it hands out.
  */
 #ifndef POOL_HEAP_H
 #define POOL_HEAP_H
@@ -15,22 +17,22 @@
 struct heap {
     struct table table;
     struct bins bins;
-    bool checked; /* it has had a checked segment */
+    bool checked; /* whether it has ever had a checked segment */
 };
 
 /* Add a segment, which is the one free block @first. */
 void heap_add(struct heap *heap, struct block *first);
 
-/* A free block that fits, or NULL. */
+/* A free block that fits, with space for a redzone if possible and needed; or NULL. */
 struct block *heap_find(const struct heap *heap, struct shape shape);
 
-/* Make a live block out of the free @block, which fits. The table must have capacity. */
+/* Cut a live block out of the free @block, which fits @shape. Needs table_has_capacity(). */
 struct block *heap_carve(struct heap *heap, struct block *block, struct shape shape);
 
-/* Resize a live block in place, if enough is free above it. The table must have capacity. */
+/* Resize a live block in place, or do nothing if too little is free above it. Needs table_has_capacity(). */
 void heap_resize(struct heap *heap, struct block *block, size_t size);
 
-/* False if no live block starts at @addr. */
+/* Free the live block that starts at @addr, or return false if there is none. */
 bool heap_free(struct heap *heap, uintptr_t addr);
 
 /* Whether the segment that begins with @first has no live block. */
@@ -39,7 +41,7 @@ static inline bool heap_is_empty(const struct block *first)
     return first->free && !first->above;
 }
 
-/* Forget the segment that begins with @first, and any live blocks in it. All of it is allowed again. */
+/* Remove the segment that begins with @first, along with any live blocks. All its bytes become accessible again. */
 void heap_withdraw(struct heap *heap, struct block *first);
 
 #endif

@@ -4,16 +4,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/backend.h"
 #include "base/fork.h"
 #include "base/sized.h"
 #include "pool/checker.h"
 
-#define RIGHTS (PINCACHE_LOCAL_WRITE | PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_READ | PINCACHE_REMOTE_ATOMIC)
-
 #define LEAST_SEGMENT ((size_t)2 << 20)
 #define MOST_SEGMENT ((size_t)64 << 20)
 
-/* A default segment takes at most this share of the cache's limit, which others need too. */
+/* A default segment is at most 1/LIMIT_SHARE of the cache's limit, which the cache's other users need too. */
 enum { LIMIT_SHARE = 4 };
 
 static int read_config(struct pincache_pool_config *ours, const struct pincache_pool_config *theirs, size_t limit)
@@ -22,8 +21,7 @@ static int read_config(struct pincache_pool_config *ours, const struct pincache_
 
     if (error)
         return error;
-    if (ours->access & ~(unsigned)RIGHTS || !ours->segment_alloc != !ours->segment_free ||
-        ours->segment_size > BLOCK_MAX)
+    if (ours->access & ~RIGHTS || !ours->segment_alloc != !ours->segment_free || ours->segment_size > BLOCK_MAX)
         return -EINVAL;
     if (!ours->access)
         ours->access = PINCACHE_LOCAL_WRITE;
@@ -48,7 +46,7 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     int error = pool ? pincache_get_stats(cache, &stats) : -EINVAL;
 
     if (!error)
-        error = read_config(&source.config, config, stats.max_bytes < BLOCK_MAX ? stats.max_bytes : BLOCK_MAX);
+        error = read_config(&source.config, config, MIN(stats.max_bytes, BLOCK_MAX));
     if (error)
         return error;
 
@@ -66,7 +64,7 @@ int pincache_pool_create(struct pincache *cache, const struct pincache_pool_conf
     return 0;
 }
 
-/* Comes before any lock is taken, as the child of a fork may find one held for ever. */
+/* Call this before taking any lock: in the child of a fork, a thread that no longer exists may hold it. */
 static int check(const struct pincache_pool *pool)
 {
     if (!pool)
@@ -75,8 +73,9 @@ static int check(const struct pincache_pool *pool)
 }
 
 /*
- * What a request takes up. A block that is larger than an ordinary segment takes whole pages, so that no small block
- * can settle behind it and keep its segment pinned. A size that can never fit is not rounded, as that could overflow.
+ * The size of the block for a request. One that is larger than the least segment is rounded up to whole pages, so that
+ * no small block can take the rest of its segment and keep that pinned. A size that can never fit is not rounded, as
+ * that could overflow.
  */
 static size_t block_size(const struct pincache_pool *pool, size_t size)
 {
@@ -85,7 +84,7 @@ static size_t block_size(const struct pincache_pool *pool, size_t size)
 
 static int place(struct pincache_pool *pool, size_t size, size_t align, struct placement *placement)
 {
-    const struct shape shape = {block_size(pool, size), align > GRANULE ? align : GRANULE};
+    const struct shape shape = {block_size(pool, size), MAX(align, GRANULE)};
 
     if (size > pool->source.config.max_bytes || align > BLOCK_MAX)
         return -ENOMEM;
@@ -137,7 +136,7 @@ int pincache_pool_realloc(struct pincache_pool *pool, void **addr, size_t size, 
     error = place(pool, size, old.align, &moved);
     if (error)
         return error;
-    /* The copy takes in the old block's padding, whose length is not recorded. */
+    /* We do not record the size that was asked for, so copy the whole old block. The checker must allow its padding. */
     allow_if_checked(&old, old.size);
     allow_if_checked(&moved, size);
     memcpy(moved.addr, old.addr, old.size);
@@ -165,7 +164,7 @@ void pincache_pool_destroy(struct pincache_pool *pool)
 {
     if (check(pool))
         return;
-    /* A callback may allocate again. */
+    /* Repeat, since a callback may allocate again. */
     while (pool_shrink(pool, true))
         continue;
     shards_destroy(&pool->shards);

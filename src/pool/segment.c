@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/compiler.h"
 #include "pool/checker.h"
 
-/* The span of one page table, which is what a transparent huge page replaces. */
+/* The size of a transparent huge page, which is the span of one page table. */
 static size_t huge_page(const struct source *source)
 {
     return source->page * (source->page / sizeof(uint64_t));
@@ -15,7 +16,7 @@ static size_t huge_page(const struct source *source)
 static void *map_aligned(const struct source *source, size_t size, size_t align)
 {
     const bool huge = size >= huge_page(source);
-    const size_t least = huge ? huge_page(source) : source->page, boundary = align > least ? align : least;
+    const size_t boundary = MAX(align, huge ? huge_page(source) : source->page);
     const size_t slack = boundary - source->page;
     /* Inaccessible at first, so that the slack is never counted as committed memory. */
     char *const wide = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -63,7 +64,7 @@ struct segment *segment_obtain(const struct source *source, size_t size, size_t 
         segment_give_back(source, segment);
         return NULL;
     }
-    /* A page at the edge may hold anything, even our records, and pinning it would open that to remote writes. */
+    /* Use only whole pages. The rest of a shared page may hold anything, which a pin would open to remote writes. */
     segment->first.addr = align_up(start, source->page);
     segment->first.size = ((start + given) & ~(source->page - 1)) - segment->first.addr;
     return segment;
@@ -80,7 +81,7 @@ int segment_pin(const struct source *source, struct segment *segment)
         pincache_acquire(source->cache, addr, segment->first.size, source->config.access | PINCACHE_STABLE, &lease);
     if (error)
         return error;
-    /* Trade the hazard pointer, of which a thread has few, for a reference count, as this lease will be held long. */
+    /* This lease will be held for long, so swap its hazard pointer, of which a thread has few, for a counted lease. */
     segment->lease = pincache_retain(lease);
     pincache_release(lease);
     segment->first.checked = checker_covers(segment->first.addr);
@@ -96,7 +97,7 @@ static void revoke_segment(const struct source *source, struct segment *segment)
     segment->lease = NULL;
     /* -EBUSY means that a caller leases it too, which does not keep the segment from going back. */
     segment->stuck = error && error != -EBUSY;
-    /* Callers may have acquired parts of it with other rights. */
+    /* Callers may have acquired parts of the segment with other rights, which made regions of their own. */
     pincache_invalidate(source->cache, region.addr, region.length);
 }
 
@@ -109,7 +110,10 @@ void segments_unpin(const struct source *source, struct segment *list)
         if (segment->lease)
             revoke_segment(source, segment);
     }
-    /* After a failed revoke there is no lease to ask about. Only a flush tells that no unpin is still failing. */
+    /*
+     * Evicting no bytes unpins the regions that were just invalidated. To retry a stuck segment, flush instead: it has
+     * no lease left to revoke, and only a flush tells whether every unpin has succeeded.
+     */
     if (!retry)
         pincache_evict(source->cache, 0);
     else if (pincache_flush(source->cache) == 0)

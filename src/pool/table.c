@@ -4,16 +4,16 @@
 
 #include "base/compiler.h"
 
-enum { CHUNK_RECORDS = 255, FIRST_BUCKETS = 256 };
+enum { CHUNK_BLOCKS = 255, FIRST_BUCKETS = 256 };
 
 struct chunk {
-    _Alignas(CACHE_LINE) struct block records[CHUNK_RECORDS];
+    _Alignas(CACHE_LINE) struct block blocks[CHUNK_BLOCKS];
     struct chunk *next;
 };
 
 static struct block **bucket_of(const struct table *table, uintptr_t addr)
 {
-    /* Two rounds: after one, blocks at some even strides crowd into a few buckets. */
+    /* Multiply twice. With one multiplication, blocks at certain regular strides crowd into a few buckets. */
     const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15), once = addr * golden;
 
     return &table->buckets[(once ^ once >> 32) * golden >> (__builtin_clzll(table->bucket_count) + 1)];
@@ -74,7 +74,7 @@ bool refill_fetch(struct refill *refill)
     return (refill->chunk || !refill->wants_chunk) && (refill->buckets || !refill->bucket_count);
 }
 
-/* Move to the new table, and leave the old one in @refill. */
+/* Move the live blocks to the buckets in @refill, and leave the old buckets there to be freed. */
 static void rehash(struct table *table, struct refill *refill)
 {
     const struct table old = *table;
@@ -95,13 +95,13 @@ void table_refill(struct table *table, struct refill *refill)
     struct chunk *const chunk = refill->chunk;
 
     if (chunk) {
-        for (size_t i = CHUNK_RECORDS; i--;)
-            table_give_spare(table, &chunk->records[i]);
+        for (size_t i = CHUNK_BLOCKS; i--;)
+            table_give_spare(table, &chunk->blocks[i]);
         chunk->next = table->chunks;
         table->chunks = chunk;
         refill->chunk = NULL;
     }
-    /* Another thread may have brought a table meanwhile. */
+    /* Another thread may have grown the table while the lock was dropped. */
     if (refill->buckets && refill->bucket_count > table->bucket_count)
         rehash(table, refill);
 }

@@ -1,14 +1,14 @@
-/* Adding segments to a pool and taking them out, within its limit and with its lock dropped. */
+/* Adding segments to a pool and giving them back, within the pool's limit. pool.h says what a transit is. */
 #include <errno.h>
 
 #include "base/compiler.h"
 #include "base/wait.h"
 #include "pool/pool.h"
 
-/* A default segment is at most this share of the pool, which bounds the pinned bytes that the newest leaves unused. */
+/* A default segment is at most 1/GROWTH_SHARE of the pool, which bounds the unused pinned bytes in the newest one. */
 enum { GROWTH_SHARE = 16 };
 
-/* From try_segment(): it did not start on a page, and too few whole pages were left. No errno is positive here. */
+/* A result of try_segment(), beside 0 and negative errnos: the segment did not start on a page, and is too short. */
 enum { MISALIGNED = 1 };
 
 /* Other threads may keep taking the bytes that a request frees, so it gives up after this many tries. */
@@ -17,22 +17,28 @@ enum { ROUNDS = 16 };
 /* Empty segments never take a pool past this many times the most that it has needed. */
 enum { PEAK_FACTOR = 3 };
 
-/* This thread's transits, in any pool. If it has one, it is inside a callback, and a wait could be for itself. */
+/*
+ * How many transits this thread has under way, in any pool. A call that finds one comes from that transit's callback,
+ * and must not wait for transits to end.
+ */
 static THREAD_LOCAL unsigned own_transits;
 
-/* These two run under the lock. */
+/* Called with the pool's lock held. */
 static void begin_transit(struct pincache_pool *pool)
 {
     pool->transits++;
     own_transits++;
 }
 
+/* Takes the pool's lock. @changed says whether a segment was added or given back. */
 static void end_transit(struct pincache_pool *pool, size_t freed, bool changed)
 {
+    pthread_mutex_lock(&pool->lock);
     pool->bytes -= freed;
     pool->changes += changed;
     pool->transits--;
     own_transits--;
+    pthread_mutex_unlock(&pool->lock);
 }
 
 static size_t bytes_left(const struct pincache_pool *pool)
@@ -40,6 +46,7 @@ static size_t bytes_left(const struct pincache_pool *pool)
     return pool->source.config.max_bytes - pool->bytes;
 }
 
+/* The size of the next segment, unless a request needs more or a limit leaves less. */
 static size_t ordinary_size(const struct pincache_pool *pool)
 {
     size_t size = pool->least_segment;
@@ -49,16 +56,16 @@ static size_t ordinary_size(const struct pincache_pool *pool)
     return size;
 }
 
-/* Begin the transit of a new segment, as near the ordinary size as the bounds allow. Returns its size, or 0. */
+/*
+ * Begin the transit of a new segment, and charge its size to the pool. Returns that size, which is as near the ordinary
+ * size as @least, @most and the pool's limit allow; or 0, with no transit, if @least is over the limit.
+ */
 static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
 {
     pthread_mutex_lock(&pool->lock);
     const size_t pages_left = bytes_left(pool) & ~(pool->source.page - 1);
-    size_t size = ordinary_size(pool);
+    const size_t wanted = MIN(ordinary_size(pool), most), size = MAX(MIN(wanted, pages_left), least);
 
-    size = size < most ? size : most;
-    size = size < pages_left ? size : pages_left;
-    size = size > least ? size : least;
     if (size <= pages_left) {
         pool->bytes += size;
         begin_transit(pool);
@@ -67,7 +74,7 @@ static size_t reserve(struct pincache_pool *pool, size_t least, size_t most)
     return size <= pages_left ? size : 0;
 }
 
-/* Raise a reservation to what the source really gave. */
+/* Raise *@reserved to the @size that the source really gave, or return false if that is over the limit. */
 static bool reserve_more(struct pincache_pool *pool, size_t *reserved, size_t size)
 {
     pthread_mutex_lock(&pool->lock);
@@ -80,17 +87,7 @@ static bool reserve_more(struct pincache_pool *pool, size_t *reserved, size_t si
     return fits;
 }
 
-static int adopt(struct pincache_pool *pool, struct segment *segment, struct shape shape, struct placement *placement)
-{
-    const int error = shards_adopt(&pool->shards, segment, shape, placement);
-
-    pthread_mutex_lock(&pool->lock);
-    end_transit(pool, 0, true);
-    pthread_mutex_unlock(&pool->lock);
-    return error;
-}
-
-/* Finish the transit that reserve() began. */
+/* Obtain and pin the segment that reserve() charged, allocate the block in it, and end the transit. */
 static int try_segment(struct pincache_pool *pool, size_t reserved, struct shape shape, struct placement *placement)
 {
     struct segment *const segment = segment_obtain(&pool->source, reserved, shape.align);
@@ -98,13 +95,14 @@ static int try_segment(struct pincache_pool *pool, size_t reserved, struct shape
 
     if (segment && reserve_more(pool, &reserved, segment->size))
         error = block_fits(&segment->first, shape) ? segment_pin(&pool->source, segment) : MISALIGNED;
-    if (!error)
-        return adopt(pool, segment, shape, placement);
-    if (segment)
-        segment_give_back(&pool->source, segment);
-    pthread_mutex_lock(&pool->lock);
-    end_transit(pool, reserved, false);
-    pthread_mutex_unlock(&pool->lock);
+    if (error) {
+        if (segment)
+            segment_give_back(&pool->source, segment);
+        end_transit(pool, reserved, false);
+        return error;
+    }
+    error = shards_adopt(&pool->shards, segment, shape, placement);
+    end_transit(pool, 0, true);
     return error;
 }
 
@@ -117,7 +115,10 @@ static int add_segment(struct pincache_pool *pool, struct shape shape, struct pl
         const int error = try_segment(pool, size, shape, placement);
         const bool full = error == -ENOMEM || error == -EAGAIN;
 
-        /* With one page more it fits wherever it starts. A size that the caller chose is not halved. */
+        /*
+         * If the segment was misaligned, ask for one page more, which is enough wherever it starts. If a limit refused
+         * it, try half the size, unless the config sets the size.
+         */
         if (error == MISALIGNED)
             least += source->page;
         else if (full && size > least && !source->config.segment_size)
@@ -128,7 +129,7 @@ static int add_segment(struct pincache_pool *pool, struct shape shape, struct pl
     return -ENOMEM;
 }
 
-/* Begin the transit of the stuck segments and the empty ones, or @all. Returns them, or NULL with no transit begun. */
+/* Begin the transit of the stuck and the empty segments, or of @all. Returns them, or NULL with no transit begun. */
 static struct segment *withdraw(struct pincache_pool *pool, bool all)
 {
     pthread_mutex_lock(&pool->lock);
@@ -170,9 +171,7 @@ int pool_shrink(struct pincache_pool *pool, bool all)
             segment_give_back(&pool->source, leaving);
         }
     }
-    pthread_mutex_lock(&pool->lock);
     end_transit(pool, freed, count > 0);
-    pthread_mutex_unlock(&pool->lock);
     return error ? error : count;
 }
 
@@ -184,7 +183,10 @@ static uint64_t changes_now(struct pincache_pool *pool)
     return changes;
 }
 
-/* Wait for other threads' transits. Returns whether there was any, or the pool has changed since @changes. */
+/*
+ * Wait until the pool has changed since @changes, or no transit is under way. Returns whether it is worth trying again:
+ * the pool has changed, or we waited for a transit, which may have held bytes and then failed.
+ */
 static bool await_change(struct pincache_pool *pool, uint64_t changes, struct wait *wait)
 {
     for (bool waited = false;; waited = true) {
@@ -200,9 +202,11 @@ static bool await_change(struct pincache_pool *pool, uint64_t changes, struct wa
 }
 
 /*
- * Whether the empty segments should go before the pool grows by @size. Requests of ever larger sizes would otherwise
- * leave a segment behind each. Counting them visits every segment, so it is done only at PEAK_FACTOR, and acted on from
- * one less: the pool then grows by its peak between two counts.
+ * Whether to give back the empty segments before the pool grows by @size. If they stayed, a series of ever larger
+ * requests would leave one empty segment behind each.
+ *
+ * Counting the empty bytes visits every segment. So we count only when the pool would pass PEAK_FACTOR times its peak
+ * need, but then give back from PEAK_FACTOR - 1 times. The pool thus grows by at least its peak between two counts.
  */
 static bool is_wasteful(struct pincache_pool *pool, size_t size)
 {
@@ -227,7 +231,7 @@ int pool_grow(struct pincache_pool *pool, struct shape shape, struct placement *
     int refusal = 0;
 
     for (unsigned round = 0;; round++) {
-        /* Before the search, so that a segment that the search misses counts as a change. */
+        /* Read this before the search, so that a segment that is added too late for the search counts as a change. */
         const uint64_t changes = changes_now(pool);
         const int error = shards_place(&pool->shards, shape, placement);
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: checkers.sh BUILD-DIRECTORY
 #
-# ASan and valgrind see mistakes with a pool's blocks, and nothing else, though the library is the ordinary one.
+# With the library's ordinary build, ASan and valgrind must report each misuse of a pool's blocks, and nothing else.
 # shellcheck source=packaging/tests/common.sh
 . packaging/tests/common.sh
 

@@ -9,22 +9,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../support/null_backend.h"
+
 #define MUST(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d failed\n", __LINE__), exit(2)))
 
 static struct pincache *cache;
 static struct pincache_pool *pool;
-
-static int pin(void *context, struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
-
-static int unpin(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
 
 /* Allocate or resize, and use every byte. */
 static char *resized(void *block, size_t size)
@@ -116,10 +106,10 @@ static void no_mistake(void)
 
     for (size_t i = 0; i < 500; i++)
         blocks[i % 7] = resized(blocks[i % 7], 1 + i * i * 31 % 5000);
-    /* A device may have filled it. */
+    /* A new block counts as initialised, since a device may have filled it. */
     MUST(pincache_pool_alloc(pool, 1, 0, &fresh, NULL) == 0 && *(char *)fresh < 2);
 
-    /* A redzone never costs a request its place, a failed realloc keeps the block, and a segment goes back usable. */
+    /* A block may fill its segment with no redzone. A failed realloc leaves it accessible, and so does destroy. */
     use_segment(segment, size);
     fresh = resized(NULL, size);
     MUST(pincache_pool_realloc(pool, &fresh, size + 1, NULL) < 0);
@@ -147,7 +137,7 @@ int main(int argc, char **argv)
         {"use_after_free", use_after_free},
         {"use_after_moving", use_after_moving},
     };
-    const struct pincache_backend backend = {sizeof(backend), .pin = pin, .unpin = unpin};
+    const struct pincache_backend backend = {sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
     const struct pincache_config config = {sizeof(config), .backend = &backend, .monitor = PINCACHE_MONITOR_HOST};
 
     MUST(argc == 2 && pincache_open(&config, &cache) == 0 && pincache_pool_create(cache, NULL, &pool) == 0);

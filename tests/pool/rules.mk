@@ -6,7 +6,7 @@ test-pool-checkers: $(B)/tests/misuse $(B)/tests/misuse-asan ## check that ASan 
 	@scripts/quietly 'tests/pool/checkers.sh $(B)'
 
 $(B)/tests/misuse-asan: private CHECKER = -fsanitize=address
-$(B)/tests/misuse $(B)/tests/misuse-asan: tests/pool/misuse.c $(B)/libpincache.so
+$(B)/tests/misuse $(B)/tests/misuse-asan: tests/pool/misuse.c tests/support/null_backend.h $(B)/libpincache.so
 	@mkdir -p $(@D)
 	$(call say,CC)
 	$(LINK) $(LANGUAGE) $(WARNINGS) $(CHECKER) $< -L$(B) -Wl,-rpath,'$$ORIGIN/..' -lpincache -o $@

@@ -1,4 +1,4 @@
-/* The pool under a malloc that fails, or calls the pool. It is not run under a sanitizer, whose malloc stays. */
+/* The pool under a malloc that fails, or calls the pool. Not run under a sanitizer, whose malloc cannot be replaced. */
 #include "support/pool_rig.h"
 
 enum { BLOCKS = 2000 };

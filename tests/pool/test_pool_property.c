@@ -25,7 +25,7 @@ static size_t extent(size_t size)
     return (size + unit - 1) / unit * unit;
 }
 
-/* The whole pages of a segment. */
+/* The start and the end of a segment's whole pages. */
 static char *start_of(const struct rig_segment *segment)
 {
     return segment->addr + -(uintptr_t)segment->addr % PAGE;
@@ -74,7 +74,7 @@ static int empty_segments(const struct model *model)
     return count;
 }
 
-/* Every 61st byte, which keeps it quick. */
+/* Only every 61st byte is written and checked, for speed. */
 static void check_contents(const struct entry *entry, size_t size)
 {
     for (size_t i = 0; i < size; i += 61)

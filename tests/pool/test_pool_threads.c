@@ -24,7 +24,7 @@ static size_t size_on_label(const char *block)
     return size;
 }
 
-/* It takes no lease: one on a block's way out, however brief, would excuse a segment that goes back pinned. */
+/* This takes no lease, since any lease, however brief, would allow a segment to be given back while still pinned. */
 static void trade(struct crew *crew, size_t index)
 {
     struct market *const market = crew->shared;
@@ -152,7 +152,7 @@ TEST(test_a_thread_stuck_in_a_callback_stops_no_other)
     rig_close(rig, 0);
 }
 
-/* Allocate while @first, stopped, has the whole limit in transit. */
+/* Allocate while a thread that runs @first is stopped in a callback, with the pool's whole limit in transit. */
 static void allocate_behind(struct rig *rig, void *(*first)(void *))
 {
     struct stop stop = {0};
