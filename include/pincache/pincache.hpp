@@ -1,8 +1,9 @@
 /*
- * pincache for C++17: owners for a lease, a cache and a pool, and backends and completions that may throw.
+ * pincache for C++17: RAII classes for a lease, a cache and a pool, and backends and completions that may throw.
  *
- * It is all inline, over the C calls, whose contracts hold here too. A failure throws std::system_error with the errno,
- * except in the forms that take or return a std::error_code. The namespace cannot be "pincache", as a struct is.
+ * Everything is an inline wrapper of the C calls, whose contracts hold here too. A failure throws std::system_error
+ * with the errno, except in the forms that take or return a std::error_code. The namespace cannot be "pincache", which
+ * is the name of a struct.
  */
 #ifndef PINCACHE_PINCACHE_HPP
 #define PINCACHE_PINCACHE_HPP
@@ -61,10 +62,10 @@ template <class Body> int errno_of(Body &&body) noexcept
     }
 }
 
-/* Where a completion leaves its exception for the call of a cache that this thread is in; null outside one. */
+/* Where a completion stores its exception, while this thread is in running_completions(); otherwise null. */
 inline thread_local std::exception_ptr *thrown_by_completion = nullptr;
 
-/* Make a C call that may run completions, and then throw the first exception of theirs. */
+/* Make a C call that may run completions. When it has returned, rethrow the first exception that one of them threw. */
 template <class Call> int running_completions(Call &&call)
 {
     std::exception_ptr thrown;
@@ -79,7 +80,7 @@ template <class Call> int running_completions(Call &&call)
 
 } // namespace detail
 
-/** One hold on a region, or none. It is one pointer, and any thread may destroy it. It must not outlive its cache. */
+/** Owns a lease, or is empty. It is one pointer, and any thread may destroy it. It must not outlive its cache. */
 class lease
 {
   public:
@@ -131,7 +132,7 @@ class lease
             pincache_release(old);
     }
 
-    /** Give the lease up without ending it. */
+    /** Give up ownership of the lease without ending it. */
     [[nodiscard]] pincache_lease *detach() noexcept
     {
         return std::exchange(raw_, nullptr);
@@ -143,7 +144,7 @@ class lease
         return lease(pincache_retain(raw_));
     }
 
-    /** pincache_revoke(). The lease ends whatever the result; only no error means that the key is dead. */
+    /** pincache_revoke(). The lease ends whatever the result, but the key is dead only if there is no error. */
     [[nodiscard]] std::error_code revoke() noexcept
     {
         return detail::code_of(pincache_revoke(detach()));
@@ -179,7 +180,7 @@ class backend
     }
 };
 
-/** An open cache, or none. Where a config is taken, its struct_size need not be set. */
+/** Owns an open cache, or is empty. A config's struct_size need not be set. */
 class cache
 {
   public:
@@ -228,7 +229,7 @@ class cache
     cache(const cache &) = delete;
     cache &operator=(const cache &) = delete;
 
-    /** Closes it. With a lease out or an acquire pending, it says so on stderr and leaves the cache open for good. */
+    /** Close the cache. If a lease is held or an acquire is pending, warn on stderr and leave it open for good. */
     ~cache()
     {
         const int result = raw_ ? pincache_close(raw_) : 0;
@@ -247,7 +248,7 @@ class cache
         return raw_;
     }
 
-    /** Give the cache up without closing it. */
+    /** Give up ownership of the cache without closing it. */
     [[nodiscard]] ::pincache *detach() noexcept
     {
         return std::exchange(raw_, nullptr);
@@ -259,7 +260,7 @@ class cache
         close_by(pincache_close, "pincache_close");
     }
 
-    /** pincache_force_close(), which cancels pending acquires. Detach every lease that is still out. */
+    /** pincache_force_close(), which cancels pending acquires. Call detach() on every lease that is still held. */
     void force_close()
     {
         close_by(pincache_force_close, "pincache_force_close");
@@ -273,7 +274,7 @@ class cache
         return lease(raw);
     }
 
-    /** The same, for a caller to whom EAGAIN is routine. On a failure the lease is empty. */
+    /** The same without exceptions, for a caller that expects EAGAIN often. On a failure the lease is empty. */
     [[nodiscard]] PINCACHE_ADDRESS_ONLY(2) lease
         acquire(const void *addr, std::size_t length, unsigned flags, std::error_code &error) noexcept
     {
@@ -323,9 +324,9 @@ class cache
     }
 
     /**
-     * pincache_acquire_async(). A hit returns its lease, and drops @done. A miss returns an empty lease, and progress()
-     * calls done(std::error_code, lease) later. If that throws, progress() throws the same once the C call has
-     * returned; under a bare pincache_progress(), the program is terminated.
+     * pincache_acquire_async(). A hit returns its lease, and never calls @done. A miss returns an empty lease, and
+     * progress() calls done(std::error_code, lease) later. If @done throws, progress() rethrows the exception once the
+     * C call has returned. If it throws under a direct call of pincache_progress(), the program is terminated.
      */
     template <class Done>
     [[nodiscard]] PINCACHE_ADDRESS_ONLY(2) lease
@@ -424,7 +425,7 @@ class cache
     ::pincache *raw_ = nullptr;
 };
 
-/** A pool of registered memory, for std::pmr containers. The cache must outlive it, and it must outlive them. */
+/** A pool of registered memory, for std::pmr containers. Destroy the containers first, then this, then the cache. */
 class pool_resource final : public std::pmr::memory_resource
 {
   public:

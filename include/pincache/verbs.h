@@ -25,9 +25,10 @@ struct pincache_dmabuf {
     void *base;   /* its address, as work requests will give it */
     size_t length;
     /*
-     * Returns a dmabuf's descriptor, which the cache closes, or a negative errno. Sets *offset, which starts as 0, to
-     * where base is in that dmabuf; the two must be equal modulo the page size. It runs on the acquiring thread, on a
-     * miss only, once for each attempt to register. It is part of the backend's pin, and has the same rules.
+     * Returns a dmabuf's descriptor, which the cache closes, or a negative errno. It sets *offset, which starts as 0,
+     * to the offset of base in that dmabuf; *offset and base must be equal modulo the page size. It runs on the
+     * acquiring thread, on a miss only, once for each attempt to register. It is called from the backend's pin, and so
+     * must keep the rules for pin.
      */
     int (*export_fd)(void *context, uint64_t *offset);
     void *context;
@@ -37,7 +38,9 @@ struct pincache_dmabuf {
  * Open a cache that registers memory in @pd, which must outlive it.
  *
  * @extra_access is added to every registration: IBV_ACCESS_MW_BIND, ON_DEMAND, HUGETLB, RELAXED_ORDERING or another
- * optional flag. Rights belong to each request, and a zero-based key cannot be shared, so those are -EINVAL.
+ * optional flag. Access rights are -EINVAL here, as each request names its own. So is IBV_ACCESS_ZERO_BASED, as
+ * requests cannot share a zero-based key.
+ *
  * @config may be NULL, and its backend is ignored. Tagged memory goes to ibv_reg_mr() like any other.
  *
  * The cache stays within the device's max_mr and max_mr_size. In a process that has called ibv_fork_init(), fork()

@@ -18,13 +18,13 @@
 
 enum {
     TABLE_SIZE = 16384, /* the most that the kernel allows */
-    MAX_IDLE_MS = 2000, /* where the memlock limit binds, which all of a user's processes share */
+    MAX_IDLE_MS = 2000, /* the default under a memlock limit, which all of a user's processes share */
 };
 
 struct uring {
     struct io_uring *ring; /* what liburing is given: &alias, or the caller's ring if that has no descriptor */
     struct io_uring alias; /* holds our descriptor and nothing else, so it serves only for register calls */
-    long only_thread;      /* for a ring with no descriptor, the thread whose table holds it; else 0 */
+    long only_thread;      /* for a ring with no descriptor, the one thread that has its index; else 0 */
     _Atomic uint64_t taken[BITMAP_WORDS(TABLE_SIZE)];
 };
 
@@ -51,7 +51,7 @@ static int duplicate(int fd)
     return copy < 0 ? -errno : copy;
 }
 
-/* Choose how we name @ring. The caller may close its descriptor later, by io_uring_close_ring_fd(), so we copy it. */
+/* Set up uring->ring. The caller may later close its descriptor with io_uring_close_ring_fd(), so we copy it. */
 static int attach(struct uring *uring, struct io_uring *ring)
 {
     if (ring->ring_fd < 0) {
@@ -126,10 +126,9 @@ static int uring_unpin(void *context, const struct pincache_region *region)
     const int index = pincache_uring_index(region);
     const int error = set_entry(uring, index, NULL, 0);
 
-    if (error)
-        return error;
-    bitmap_give(uring->taken, (unsigned)index);
-    return 0;
+    if (!error)
+        bitmap_give(uring->taken, (unsigned)index);
+    return error;
 }
 
 static uint64_t uring_key(void *context, const struct pincache_region *region)

@@ -12,14 +12,12 @@ static bool marks_pages; /* set once, with the fork handlers */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, dontfork_entry) entries;
 
-/* pincache_evict() is the one call of its kind that may run beside pincache_close(). */
+/* A listed cache may be closing. pincache_evict() is safe beside pincache_close(), and pincache_flush() is not. */
 static void before_fork(void)
 {
-    const struct dontfork_entry *entry;
-
     pthread_mutex_lock(&mutex);
-    LIST_FOREACH(entry, &entries, link)
-    pincache_evict(entry->cache, SIZE_MAX);
+    for (const struct dontfork_entry *entry = LIST_FIRST(&entries); entry; entry = LIST_NEXT(entry, link))
+        pincache_evict(entry->cache, SIZE_MAX);
 }
 
 static void in_parent(void)
@@ -35,12 +33,14 @@ static void in_child(void)
 }
 
 /*
- * Learn whether libibverbs marks pages, by asking it to mark one that cannot be mapped: only madvise() would object.
+ * Learn whether libibverbs marks pages, by asking it to mark an address that cannot be mapped. If it marks pages, its
+ * madvise() fails; if not, the call does nothing and succeeds. ibv_is_fork_initialized() cannot tell us, as from Linux
+ * 5.12 it returns "unneeded" either way.
  *
- * ibv_is_fork_initialized() cannot tell, as from Linux 5.12 it says "unneeded" either way. Our question would make a
- * later ibv_fork_init() fail, so it is asked only after a registration, which has done the same.
+ * Our call makes a later ibv_fork_init() fail. So it comes only after a registration, which has the same effect.
  *
- * Handlers that are added late run early, so ours runs before an allocator's takes its locks.
+ * Prepare handlers run in the reverse order of their installation. Ours is installed late, so it runs before the
+ * handler of an allocator takes the locks that an unpin needs.
  */
 static void add_handlers_if_needed(void)
 {
@@ -53,7 +53,7 @@ void dontfork_note_registration(struct dontfork_entry *entry)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    /* Pairs with the store below: a thread that skips the rest knows that the cache is listed, if it must be. */
+    /* Pairs with the store below: if we return early, the cache is on the list already, or need not be. */
     if (atomic_load_explicit(&entry->checked, memory_order_acquire))
         return;
     pthread_once(&once, add_handlers_if_needed);

@@ -28,19 +28,19 @@ typedef struct ibv_mr *reg_dmabuf_function(struct ibv_pd *pd, uint64_t offset, s
 struct verbs {
     struct ibv_pd *pd;
     unsigned extra_access;
-    reg_dmabuf_function *reg_dmabuf; /* ibv_reg_dmabuf_mr, or NULL: a link to it would not load with an older library */
+    reg_dmabuf_function *reg_dmabuf; /* ibv_reg_dmabuf_mr from dlsym(); NULL, as an older libibverbs lacks it */
     struct dontfork_entry dontfork;
 };
 
 /*
- * How pincache_verbs_acquire_dmabuf() tells pin, which runs on the same thread, what to export. The region's arg is
- * the address of dmabuf_mark, which no caller of pincache_acquire_tagged() has for an arg of its own.
+ * pincache_verbs_acquire_dmabuf() passes its allocation in current_dmabuf to pin, which runs on the same thread. It
+ * marks the request with &dmabuf_mark as its arg, which no caller of pincache_acquire_tagged() can pass by chance.
  */
 static char dmabuf_mark;
-static _Thread_local const struct pincache_dmabuf *dmabuf_in_hand;
+static _Thread_local const struct pincache_dmabuf *current_dmabuf;
 
-/* Keep what a call of libibverbs has just made, or return why it failed. */
-static int adopt(struct pincache_region *region, struct ibv_mr *mr)
+/* Make @mr the region's handle, or if libibverbs returned NULL, return its errno. */
+static int set_handle(struct pincache_region *region, struct ibv_mr *mr)
 {
     if (!mr)
         return errno ? -errno : -EIO;
@@ -53,7 +53,7 @@ static int pin_memory(struct verbs *verbs, struct pincache_region *region)
     const unsigned access = region->access | verbs->extra_access;
 
     errno = 0;
-    const int error = adopt(region, ibv_reg_mr(verbs->pd, region->addr, region->length, access));
+    const int error = set_handle(region, ibv_reg_mr(verbs->pd, region->addr, region->length, access));
     if (!error && !(access & IBV_ACCESS_ON_DEMAND))
         dontfork_note_registration(&verbs->dontfork);
     return error;
@@ -68,12 +68,12 @@ static int pin_dmabuf(const struct verbs *verbs, struct pincache_region *region)
 
     if (!verbs->reg_dmabuf)
         return -EOPNOTSUPP;
-    const int fd = dmabuf_in_hand->export_fd(dmabuf_in_hand->context, &offset);
+    const int fd = current_dmabuf->export_fd(current_dmabuf->context, &offset);
     if (fd < 0)
         return fd;
     errno = 0;
-    const int error =
-        adopt(region, verbs->reg_dmabuf(verbs->pd, offset, region->length, (uintptr_t)region->addr, fd, (int)access));
+    const int error = set_handle(
+        region, verbs->reg_dmabuf(verbs->pd, offset, region->length, (uintptr_t)region->addr, fd, (int)access));
     /* The memory region has its own reference to the dmabuf. */
     close(fd);
     return error;
@@ -167,8 +167,8 @@ int pincache_verbs_acquire(struct pincache *cache, const void *addr, size_t leng
 int pincache_verbs_acquire_dmabuf(struct pincache *cache, const struct pincache_dmabuf *allocation, unsigned flags,
                                   struct pincache_verbs_keys *keys)
 {
-    /* export_fd may acquire another allocation. */
-    const struct pincache_dmabuf *const outer = dmabuf_in_hand;
+    /* Calls may nest, since export_fd may acquire another allocation. */
+    const struct pincache_dmabuf *const outer = current_dmabuf;
     struct pincache_dmabuf ours;
     struct pincache_lease *lease;
     int error = allocation && keys ? sized_read(&ours, sizeof(ours), allocation) : -EINVAL;
@@ -177,10 +177,10 @@ int pincache_verbs_acquire_dmabuf(struct pincache *cache, const struct pincache_
         return error;
     if (!ours.export_fd)
         return -EINVAL;
-    dmabuf_in_hand = &ours;
+    current_dmabuf = &ours;
     error =
         pincache_acquire_tagged(cache, ours.base, ours.length, flags | PINCACHE_DEVICE, ours.tag, &dmabuf_mark, &lease);
-    dmabuf_in_hand = outer;
+    current_dmabuf = outer;
     if (error)
         return error;
     const struct ibv_mr *const mr = pincache_verbs_mr(pincache_lease_region(lease));

@@ -1,4 +1,4 @@
-# <pincache/pincache.hpp>. The sanitized builds run its test with clang, and lint holds both compilers to no warning.
+# <pincache/pincache.hpp>. The sanitized builds run its test with clang, and lint fails if g++ or clang++ warns.
 TEST_CXX = $(if $(SANITIZE),clang++,$(CXX))
 CXX_CHECKED := -Iinclude -Itests -pedantic -Wall -Wextra -Wshadow -Wconversion
 $(foreach goal,test test-host test-guest test-build lint,$(eval PACKAGES_$(goal) += g++))

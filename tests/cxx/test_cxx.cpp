@@ -15,7 +15,7 @@
 
 #include <infiniband/verbs.h>
 
-/* A function there has the name of a struct, which g++ takes for shadowing. */
+/* fake_verbs_counts names both a function and a struct, which g++ warns of as shadowing. */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wshadow"
 #include "fake_verbs/fake_verbs.h"

@@ -1,11 +1,11 @@
 /*
  * A fake RDMA device, for tests and benchmarks on machines that have none.
  *
- * libfake-verbs.so stands in front of the real libibverbs and librdmacm: preload it, or link it before them. It shows
- * one device, "fake0", whose registrations pin nothing and whose queues move no data. That is enough for ucp_init() and
+ * libfake-verbs.so interposes on the real libibverbs and librdmacm: preload it, or link it before them. It shows one
+ * device, "fake0", whose registrations pin nothing and whose queues move no data. That is enough for ucp_init() and
  * ucp_mem_map() with UCX_TLS=ud_verbs, and for a domain of libfabric's verbs provider with FI_EP_DGRAM.
  *
- * It refuses what a kernel would: bad rights, a bad dmabuf, and a protection domain that goes while it has regions. It
+ * It refuses what a kernel would: bad rights, a bad dmabuf, and freeing a protection domain that still has regions. It
  * aborts when it is given a region that is not its own. ibv_fork_init() is the real one, and has its real effect.
  *
  * Environment, read at load:
@@ -33,9 +33,9 @@ struct fake_verbs_settings {
     size_t max_mr_size;   /* shown by ibv_query_device(); a longer region fails with EINVAL */
     size_t max_bytes;     /* stands for RLIMIT_MEMLOCK: ENOMEM. A dmabuf does not count. */
     int register_error;   /* every registration fails with this errno */
-    int deregister_error; /* every deregistration does */
-    int dmabuf_error;     /* every registration of a dmabuf does */
-    int query_error;      /* ibv_query_device() does */
+    int deregister_error; /* every deregistration fails with this one */
+    int dmabuf_error;     /* every registration of a dmabuf fails with this one */
+    int query_error;      /* ibv_query_device() fails with this one */
     bool check_pages;     /* a range with an unmapped page fails with EFAULT */
 };
 

@@ -226,11 +226,9 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 /* Call with the mutex held. */
 static struct region *region_of(const struct ibv_mr *mr)
 {
-    struct region *region;
-
-    LIST_FOREACH(region, &regions, link)
-    if (&region->mr == mr)
-        return region;
+    for (struct region *region = LIST_FIRST(&regions); region; region = LIST_NEXT(region, link))
+        if (&region->mr == mr)
+            return region;
     fprintf(stderr, "fake_verbs: %p is not a registered region\n", (const void *)mr);
     abort();
 }
@@ -291,12 +289,10 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 
 bool regions_any_in(const struct ibv_pd *pd)
 {
-    const struct region *region;
-
     lock();
-    LIST_FOREACH(region, &regions, link)
-    if (region->facts.pd == pd)
-        break;
+    const struct region *region = LIST_FIRST(&regions);
+    while (region && region->facts.pd != pd)
+        region = LIST_NEXT(region, link);
     unlock();
     return region != NULL;
 }
@@ -333,12 +329,10 @@ struct fake_verbs_counts fake_verbs_counts(void)
 
 bool fake_verbs_find(uint32_t key, struct fake_verbs_region *found)
 {
-    const struct region *region;
-
     lock();
-    LIST_FOREACH(region, &regions, link)
-    if (region->facts.lkey == key || region->facts.rkey == key)
-        break;
+    const struct region *region = LIST_FIRST(&regions);
+    while (region && region->facts.lkey != key && region->facts.rkey != key)
+        region = LIST_NEXT(region, link);
     if (region && found)
         *found = region->facts;
     unlock();

@@ -165,7 +165,10 @@ TEST(test_the_key_is_the_index)
     unmap_pages(memory, 3);
 }
 
-/* The cache refuses what is too long for this kernel, and nothing shorter. No memory is at the address. */
+/*
+ * The cache itself refuses a buffer that is too long for this kernel, but passes on the longest that is allowed. That
+ * pin then fails, since nothing is mapped at the address.
+ */
 TEST(test_a_buffer_longer_than_the_kernel_allows_is_refused_with_a_message)
 {
     const struct pincache_config config = {

@@ -7,8 +7,8 @@
 
 static struct io_uring ring;
 
-/* Run @body in a child, as a user that has no other process, with a limit of 8 MiB. */
-static void as_new_user(void (*body)(void *argument))
+/* Run @body in a child, where it can call become_new_user(). Skips the test unless we are root. */
+static void in_root_child(void (*body)(void *argument))
 {
     require_ring(0);
     if (geteuid() != 0)
@@ -16,6 +16,7 @@ static void as_new_user(void (*body)(void *argument))
     in_child(body, NULL);
 }
 
+/* Become a user that has no other process, with a memlock limit of 8 MiB. */
 static void become_new_user(void)
 {
     CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){8 * MIB, 8 * MIB}) == 0 && setuid(100000 + (uid_t)getpid()) == 0);
@@ -37,8 +38,7 @@ static void close_cache(struct pincache *cache)
     io_uring_queue_exit(&ring);
 }
 
-/* The first process: it leases 7 MiB until it is told to release them, and then does nothing until it is told to end.
- */
+/* The first process leases 7 MiB. At the first order it releases them, and then it idles until the second. */
 static void pin_and_fall_idle(int orders, int answers)
 {
     struct pincache *const cache = open_cache(0);
@@ -81,7 +81,7 @@ static void share_the_limit(void *unused)
 
 TEST(test_an_idle_process_gives_the_shared_limit_back)
 {
-    as_new_user(share_the_limit);
+    in_root_child(share_the_limit);
 }
 
 static uint64_t max_idle_with(unsigned configured)
@@ -111,7 +111,7 @@ static void compare_defaults(void *unused)
 
 TEST(test_regions_expire_by_default_only_where_the_limit_binds)
 {
-    as_new_user(compare_defaults);
+    in_root_child(compare_defaults);
 }
 
 static void receive_a_gibibyte(void *unused)
@@ -142,7 +142,7 @@ static void receive_a_gibibyte(void *unused)
 
 TEST(test_a_gibibyte_goes_through_8_mib_in_pieces)
 {
-    as_new_user(receive_a_gibibyte);
+    in_root_child(receive_a_gibibyte);
 }
 
 int main(void)

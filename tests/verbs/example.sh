@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: example.sh BUILD-DIRECTORY
 #
-# The progress-thread example, on a real device. It checks its own bytes. Prints its result as cmocka does.
+# The progress-thread example, which checks the data that it moves, on a real device. Prints the result as cmocka does.
 set -uo pipefail
 
 # arm64 can watch memory only since Linux 6.10, so there nothing may be cached.

@@ -10,7 +10,7 @@
 
 static struct ibv_pd *fake_pd;
 
-/* @config gets its struct_size, the HOST monitor, and unless it has a max_bytes, no limit. */
+/* Open a cache with @config, the HOST monitor, and no limit on bytes unless @config has one. */
 static inline struct pincache *open_fake(unsigned extra_access, struct pincache_config config)
 {
     struct pincache *cache;
@@ -23,7 +23,7 @@ static inline struct pincache *open_fake(unsigned extra_access, struct pincache_
     return cache;
 }
 
-/* A protection domain that still had a memory region would refuse to go. */
+/* ibv_dealloc_pd() fails if the cache has left a memory region behind. */
 static inline void close_fake(struct pincache *cache)
 {
     fake_verbs_set(NULL);

@@ -8,6 +8,7 @@ host() {
 guest() {
     try "$tests/test_verbs"
     try tests/verbs/example.sh "$build"
-    # Each start takes seconds under a sanitizer here. The rest is about files and options, which the host covers.
+    # Under a sanitizer each start of the program takes seconds here, so skip the tests of files and options. The host
+    # runs those.
     try ${sanitized:+TEST_ONLY='test_@(copies|buffers|a_low)_*'} tools/tests/copy.sh "$build" verbs
 }

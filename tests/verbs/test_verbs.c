@@ -23,7 +23,7 @@ static struct pincache *open_device(enum pincache_monitor monitor, unsigned extr
     return cache;
 }
 
-/* A protection domain that still had a memory region would refuse to go. */
+/* ibv_dealloc_pd() fails if the cache has left a memory region behind. */
 static void close_device(struct pincache *cache)
 {
     CHECK(pincache_close(cache) == 0);
@@ -133,8 +133,8 @@ TEST(test_read_only_memory_can_be_sent_after_a_failed_request_to_write)
 
     memset(source, 'r', PAGE);
     assert_int_equal(mprotect(source, PAGE, PROT_READ), 0);
-    struct pincache_lease *const from = leased(cache, source, PAGE, 0), *const to = leased(cache, target, PAGE,
-                                                                                           PINCACHE_REMOTE_WRITE);
+    struct pincache_lease *const from = leased(cache, source, PAGE, 0);
+    struct pincache_lease *const to = leased(cache, target, PAGE, PINCACHE_REMOTE_WRITE);
     assert_int_equal(pincache_acquire(cache, source, PAGE, PINCACHE_REMOTE_WRITE, &refused), -EFAULT);
     assert_int_equal(loopback_write(&loopback, (struct keyed){source, mr_of(from)->lkey},
                                     (struct keyed){target, mr_of(to)->rkey}, (uint32_t)PAGE),

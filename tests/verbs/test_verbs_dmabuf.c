@@ -186,7 +186,7 @@ TEST(test_bad_arguments_are_refused_before_any_export)
     close_fake(cache);
 }
 
-/* Even an arg that points to a struct pincache_dmabuf is the caller's own business. */
+/* The backend must not interpret a caller's arg, even one that points to a struct pincache_dmabuf. */
 static void acquire_tagged_with_an_arg(struct exporter *exporter)
 {
     struct pincache_dmabuf arg = allocation_of(exporter, 5, fake_page(9000), PAGE);

@@ -1,4 +1,4 @@
-/* The backend, as it was built, on a libibverbs that is older than dmabuf: the one in old/. */
+/* The ordinary build of the backend, run on the libibverbs of old/, which has no dmabuf support. */
 #include "fake.h"
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the callback's type */
