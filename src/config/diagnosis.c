@@ -82,7 +82,8 @@ static void identify(struct diagnosis *diagnosis)
 
     uname(&system);
     snprintf(snapshot->host, sizeof(snapshot->host), "%s", system.nodename);
-    snprintf(snapshot->name, sizeof(snapshot->name), "%s", diagnosis->settings->name);
+    snprintf(snapshot->name, sizeof(snapshot->name), "%.*s", (int)sizeof(snapshot->name) - 1,
+             diagnosis->settings->name);
     snprintf(snapshot->backend, sizeof(snapshot->backend), "%s", diagnosis->settings->backend_name);
     snapshot->pid = (uint64_t)getpid();
     snapshot->rank = log_rank();
