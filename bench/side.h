@@ -1,7 +1,13 @@
-/* One side of a comparison: a process that runs a turn for each byte on its stdin, and answers with a line. */
+/*
+ * Comparisons in which each side is a process of its own.
+ *
+ * A side runs one turn for each byte on its stdin, and answers with a line that holds the nanoseconds an operation
+ * took. The sides take short turns in rotation, so that drift in the machine's speed affects them alike.
+ */
 #ifndef BENCH_SIDE_H
 #define BENCH_SIDE_H
 
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,8 +17,7 @@
 struct side {
     pid_t pid;
     FILE *channel;          /* both its stdin and its stdout */
-    char answer[64];        /* to its last turn; it begins with the figure */
-    double figures[ROUNDS]; /* for the caller to fill */
+    double figures[ROUNDS]; /* its answer in each round */
 };
 
 /* @command is a path and its arguments, up to a NULL. */
@@ -32,20 +37,54 @@ static inline void side_start(struct side *side, const char *const *command)
     REQUIRE(side->channel);
 }
 
-static inline double side_take_turn(struct side *side)
+static inline double side_take_turn(const struct side *side)
 {
-    REQUIRE(send(fileno(side->channel), "\n", 1, MSG_NOSIGNAL) == 1);
-    REQUIRE(fgets(side->answer, sizeof(side->answer), side->channel));
-    return strtod(side->answer, NULL);
+    char answer[64];
+
+    REQUIRE(send(fileno(side->channel), "\n", 1, MSG_NOSIGNAL) == 1 && fgets(answer, sizeof(answer), side->channel));
+    const double figure = strtod(answer, NULL);
+
+    REQUIRE(figure > 0);
+    return figure;
 }
 
-static inline void side_finish(const struct side *side)
+/* Run all the rounds, which fills each side's figures. Then end the sides, which must exit with status 0. */
+static inline void sides_compare(struct side *sides, size_t count)
 {
-    int status;
+    for (size_t round = 0; round < ROUNDS; round++)
+        for (size_t i = 0; i < count; i++)
+            sides[i].figures[round] = side_take_turn(&sides[i]);
+    for (size_t i = 0; i < count; i++) {
+        int status;
 
-    REQUIRE(shutdown(fileno(side->channel), SHUT_WR) == 0);
-    REQUIRE(waitpid(side->pid, &status, 0) == side->pid && status == 0);
-    fclose(side->channel);
+        REQUIRE(shutdown(fileno(sides[i].channel), SHUT_WR) == 0);
+        REQUIRE(waitpid(sides[i].pid, &status, 0) == sides[i].pid && status == 0);
+        fclose(sides[i].channel);
+    }
+}
+
+/* Inside a side: repeat @batch, which does @operations, for one turn. Returns the nanoseconds an operation took. */
+static inline double time_turn(void (*batch)(void), size_t operations)
+{
+    const double start = now_ns();
+    double done = 0, elapsed;
+
+    do {
+        batch();
+        done += (double)operations;
+    } while ((elapsed = now_ns() - start) < TURN_TIME);
+    return elapsed / done;
+}
+
+/* A set that holds only the CPU at @index, from 0, among those in @allowed. */
+static inline cpu_set_t one_cpu(const cpu_set_t *allowed, size_t index)
+{
+    cpu_set_t one = {0};
+
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, allowed) && index-- == 0)
+            CPU_SET(cpu, &one);
+    return one;
 }
 
 #endif

@@ -2,8 +2,7 @@
  * compare BUILD-DIRECTORY: fi_mr_reg(), fi_mr_key(), fi_mr_desc() and fi_close() on stock libfabric and under
  * pincache-run, over the fake device. It prints a table, in which a target that was missed is marked.
  *
- * compare BUFFERS THREADS TURN-NS is one side. It runs a turn for each byte on its stdin, and answers with the
- * nanoseconds that an operation took. The two sides take short turns, so that the machine's drift falls on each alike.
+ * compare BUFFERS THREADS is one side of that comparison, as bench/side.h describes it.
  */
 #include <pthread.h>
 #include <string.h>
@@ -13,6 +12,7 @@
 #include "bench/side.h"
 #include "fabric/site.h"
 #include "fake_verbs/fake_verbs.h"
+#include "src/base/compiler.h"
 
 enum { LENGTH = 16 * 1024, PICKS = 1 << 14, BATCH = 256, MAX_THREADS = 2 };
 enum { STOCK, OURS, SIDES };
@@ -24,7 +24,7 @@ static const struct row {
 
 static struct site site;
 static char *picks[PICKS];
-static double turn_time;
+static _Thread_local size_t next_pick;
 
 static void operate(const char *buffer)
 {
@@ -35,39 +35,40 @@ static void operate(const char *buffer)
     REQUIRE(fi_close(&mr->fid) == 0);
 }
 
+static void run_batch(void)
+{
+    const size_t first = next_pick;
+
+    for (size_t i = first; i < first + BATCH; i++)
+        operate(picks[i % PICKS]);
+    next_pick = first + BATCH;
+}
+
 struct worker {
     pthread_t thread;
-    size_t position;
-    double rate; /* operations a nanosecond, in the last turn */
+    size_t position; /* in picks, where the last turn ended */
+    double rate;     /* operations a nanosecond, in the last turn */
 };
 
 static void *work(void *argument)
 {
     struct worker *const worker = argument;
-    const size_t first = worker->position;
-    const double start = now_ns();
-    size_t next = first;
 
-    do
-        for (const size_t end = next + BATCH; next < end; next++)
-            operate(picks[next % PICKS]);
-    while (now_ns() - start < turn_time);
-    worker->rate = (double)(next - first) / (now_ns() - start);
-    worker->position = next;
+    next_pick = worker->position;
+    worker->rate = 1 / time_turn(run_batch, BATCH);
+    worker->position = next_pick;
     return NULL;
 }
 
 /* Each thread gets a CPU of its own, if there are enough. */
 static void start_worker(struct worker *worker, size_t index)
 {
-    cpu_set_t allowed, one = {0};
+    cpu_set_t allowed;
     pthread_attr_t attributes;
 
     REQUIRE(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
-    index %= (size_t)CPU_COUNT(&allowed);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &allowed) && index-- == 0)
-            CPU_SET(cpu, &one);
+    const cpu_set_t one = one_cpu(&allowed, index % (size_t)CPU_COUNT(&allowed));
+
     REQUIRE(pthread_attr_init(&attributes) == 0 && pthread_attr_setaffinity_np(&attributes, sizeof(one), &one) == 0);
     REQUIRE(pthread_create(&worker->thread, &attributes, work, worker) == 0);
     pthread_attr_destroy(&attributes);
@@ -112,22 +113,17 @@ static int run_side(size_t buffers, size_t threads)
 
 static void run_row(const struct row *row, const char *runner, const char *self)
 {
-    char buffers[16], threads[16], turn[32];
-    const char *const command[] = {runner, self, buffers, threads, turn, NULL};
+    char buffers[16], threads[16];
+    const char *const command[] = {runner, self, buffers, threads, NULL};
     struct side sides[SIDES];
 
     snprintf(buffers, sizeof(buffers), "%u", row->buffers);
     snprintf(threads, sizeof(threads), "%u", row->threads);
-    snprintf(turn, sizeof(turn), "%.0f", TURN_TIME);
     for (size_t i = 0; i < SIDES; i++) {
         side_start(&sides[i], i == OURS ? command : command + 1);
-        side_take_turn(&sides[i]);
+        side_take_turn(&sides[i]); /* to warm up */
     }
-    for (size_t round = 0; round < ROUNDS; round++)
-        for (size_t i = 0; i < SIDES; i++)
-            sides[i].figures[round] = side_take_turn(&sides[i]);
-    for (size_t i = 0; i < SIDES; i++)
-        side_finish(&sides[i]);
+    sides_compare(sides, SIDES);
 
     const double gain = median_ratio(sides[STOCK].figures, sides[OURS].figures);
     printf("| %u.%u | %u | %u | %.0f | %.0f | %.1f× | %g×%s |\n", FI_MAJOR(fi_version()), FI_MINOR(fi_version()),
@@ -140,15 +136,13 @@ int main(int argc, char **argv)
 {
     char runner[4096];
 
-    if (argc == 4) {
-        turn_time = strtod(argv[3], NULL);
+    if (argc == 3)
         return run_side(strtoul(argv[1], NULL, 10), strtoul(argv[2], NULL, 10));
-    }
     REQUIRE(argc == 2);
     snprintf(runner, sizeof(runner), "%s/pincache-run", argv[1]);
     setenv("FAKE_VERBS_FREE", "1", 1);
     setenv("FI_PROVIDER", "verbs", 1);
-    for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
         run_row(&rows[i], runner, argv[0]);
     return 0;
 }

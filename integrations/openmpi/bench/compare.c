@@ -1,15 +1,13 @@
 /*
  * compare PINCACHE-MPIRUN WORKER [WORK...]: run WORKER under mpirun and under PINCACHE-MPIRUN, and print a table.
  *
- * Both jobs are set up at once and then take short turns, so that the machine's drift falls on each alike.
  * Exit status: 0, or 1 if a job failed. A target that was missed is marked in the table.
  */
-#include <stdbool.h>
 #include <string.h>
 
 #include "bench/side.h"
+#include "src/base/compiler.h"
 
-#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define COMMON "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1 --mca pml ob1 "
 #define OFI "-n 2 --mca btl self,ofi --mca btl_ofi_mode 2 --mca btl_ofi_provider_include shm --mca osc rdma"
 
@@ -26,7 +24,7 @@ static const struct work {
 };
 static const unsigned counts[] = {1, 1000, 10000};
 
-/* The noise is the middle half of the rounds' ratios. */
+/* The interquartile range of the rounds' ratios stands for the noise. median() has sorted them. */
 static void print_figures(struct side jobs[JOBS], double target)
 {
     double ratios[ROUNDS];
@@ -52,13 +50,9 @@ static void run(const struct work *work, size_t count, unsigned threads, const c
                  i == OURS ? "pincache" : "grdma", work->name, counts[count], threads);
         /* The shell splits the options; the two paths reach it as $0 and $1. */
         side_start(&jobs[i], (const char *[]){"/bin/sh", "-c", script, i == OURS ? launcher : "mpirun", worker, NULL});
-        side_take_turn(&jobs[i]);
+        side_take_turn(&jobs[i]); /* to warm up */
     }
-    for (size_t round = 0; round < ROUNDS; round++)
-        for (size_t i = 0; i < JOBS; i++)
-            jobs[i].figures[round] = side_take_turn(&jobs[i]);
-    for (size_t i = 0; i < JOBS; i++)
-        side_finish(&jobs[i]);
+    sides_compare(jobs, JOBS);
     printf("| %s | %u | %u |", work->name, counts[count], threads);
     print_figures(jobs, work->targets[count]);
 }

@@ -1,6 +1,6 @@
 /*
- * worker grdma|pincache WORK BUFFERS THREADS: an MPI job that runs one turn for each line on its stdin, and prints the
- * nanoseconds that an operation took. The first argument only says which cache it must find loaded.
+ * worker grdma|pincache WORK BUFFERS THREADS: an MPI job that is one side of a comparison, as bench/side.h describes
+ * it. The first argument does not choose the cache; the job fails unless that cache is the one that is loaded.
  *
  *   register  register and deregister through the cache's own interface, with a transport that does nothing; one rank
  *   send      a message each way between two ranks
@@ -18,7 +18,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "bench/measure.h"
+#include "bench/side.h"
 
 enum { LENGTH = 16 * 1024, MAX_THREADS = 2, PICKS = 1 << 16, GO_ON = 0, ENOUGH = 1 };
 
@@ -29,7 +29,7 @@ struct worker {
     double rate; /* operations a nanosecond, in the last turn */
 };
 
-/* Returns whether to go on: rank 0 says, and passes it on. */
+/* Returns whether the turn goes on. Rank 0's @go_on decides that, and reaches rank 1 as the tag of a message. */
 typedef bool operation(const struct worker *worker, char *buffer, bool go_on);
 
 static int rank, ranks;
@@ -73,7 +73,10 @@ static bool do_register(const struct worker *worker, char *buffer, bool go_on)
     return go_on;
 }
 
-/* Before MPI_Wait: there a woken thread spins until its waker runs again, which on one CPU takes a time slice. */
+/*
+ * Call this before MPI_Wait(), so that no thread sleeps there. A thread that is woken in MPI_Wait() spins until its
+ * waker runs again, which takes a whole time slice if the two share a CPU.
+ */
 static void poll_until_done(MPI_Request request)
 {
     for (int done = 0; !done;)
@@ -122,16 +125,13 @@ static bool do_put(const struct worker *worker, char *buffer, bool go_on)
     return go_on;
 }
 
-/* A CPU for each thread. Where there are too few, threads of one rank share, as they yield to each other. */
+/* Give each thread a CPU. If there are too few, the threads of one rank share, because they yield to each other. */
 static void take_cpu(size_t thread)
 {
     const size_t cpus = (size_t)CPU_COUNT(&allowed), wanted = (size_t)ranks * threads;
-    size_t nth = ((size_t)rank * threads + thread) * (cpus < wanted ? cpus : wanted) / wanted;
-    cpu_set_t one = {0};
+    const size_t index = ((size_t)rank * threads + thread) * (cpus < wanted ? cpus : wanted) / wanted;
+    const cpu_set_t one = one_cpu(&allowed, index);
 
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &allowed) && nth-- == 0)
-            CPU_SET(cpu, &one);
     REQUIRE(sched_setaffinity(0, sizeof(one), &one) == 0);
 }
 
@@ -169,7 +169,7 @@ static double turn(struct worker *workers)
     return 1 / rate;
 }
 
-/* Rank 1 naps while it waits, as MPI's own waiting would take a CPU from the other job's turn. */
+/* Rank 1 sleeps between polls. MPI's own waiting spins, and would take a CPU from the other job's turn. */
 static bool await_turn(void)
 {
     int wanted = rank == 0 && getchar() != EOF, done;
@@ -232,7 +232,7 @@ int main(int argc, char **argv)
     const size_t buffers = strtoul(argv[3], NULL, 10);
     threads = strtoul(argv[4], NULL, 10);
     REQUIRE(buffers > 0 && threads > 0 && threads <= MAX_THREADS);
-    /* Before MPI_Init, as mpirun's binding would be, so that the libraries' threads stay on their rank's CPU. */
+    /* Bind before MPI_Init, as mpirun would, so that the threads that the libraries start stay on this rank's CPU. */
     rank = number_in("OMPI_COMM_WORLD_RANK");
     ranks = number_in("OMPI_COMM_WORLD_SIZE");
     REQUIRE(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
@@ -251,7 +251,7 @@ int main(int argc, char **argv)
     while (await_turn()) {
         const double figure = turn(workers);
 
-        /* A hit that registers is some other workload. */
+        /* The work "register" must be measured on hits. */
         REQUIRE(!cache || atomic_load_explicit(&pins, memory_order_relaxed) == buffers);
         if (rank == 0) {
             printf("%f\n", figure);

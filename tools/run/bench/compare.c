@@ -1,15 +1,10 @@
 /*
  * Usage: compare PINCACHE-RUN WORKER [UCX-LIBRARY-DIRECTORY]
  *
- * Print the table of docs/pincache-run.md. The sides of a row are processes that are set up at once and take turns.
+ * Print the table of docs/pincache-run.md.
  */
-#include <fcntl.h>
-#include <stdbool.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include "bench/measure.h"
+#include "bench/side.h"
+#include "src/base/compiler.h"
 
 #define NO_CACHE "UCX_RCACHE_ENABLE=n UCX_IB_REG_METHODS=direct UCX_MEM_EVENTS=n UCX_WARN_UNUSED_ENV_VARS=n"
 
@@ -18,73 +13,36 @@ struct row {
     double target; /* 0: none */
 };
 
-struct side {
-    const char *command; /* for the shell, in which $1 is pincache-run and $2 the worker */
-    bool cached;         /* checked against the device's count */
-    pid_t process;
-    int requests;
-    FILE *answers;
-    double times[ROUNDS];
-};
+enum { OURS, BASELINE, OWN_CACHE, MAX_SIDES };
 
 static char **arguments;
 
-static void start(struct side *side, const char *setting, struct row row)
+/* @setting and @command are for the shell, in which $1 to $3 are this program's arguments. */
+static void start(struct side *side, const char *setting, const char *command, struct row row)
 {
     char script[512];
-    int requests[2], answers[2];
 
-    snprintf(script, sizeof(script), "FAKE_VERBS_FREE=1 %s %s %u %u", setting, side->command, row.buffers, row.threads);
-    REQUIRE(pipe2(requests, O_CLOEXEC) == 0 && pipe2(answers, O_CLOEXEC) == 0 && (side->process = fork()) >= 0);
-    if (side->process == 0) {
-        dup2(requests[0], STDIN_FILENO);
-        dup2(answers[1], STDOUT_FILENO);
-        execl("/bin/sh", "sh", "-c", script, "sh", arguments[1], arguments[2], arguments[3], NULL);
-        _exit(127);
-    }
-    close(requests[0]);
-    close(answers[1]);
-    side->requests = requests[1];
-    side->answers = fdopen(answers[0], "r");
+    snprintf(script, sizeof(script), "FAKE_VERBS_FREE=1 %s %s %u %u", setting, command, row.buffers, row.threads);
+    side_start(side, (const char *[]){"/bin/sh", "-c", script, "sh", arguments[1], arguments[2], arguments[3], NULL});
 }
 
-static void take_turn(struct side *side, size_t round)
+static void print_row(const char *name, const char *setting, struct row row, const char *const commands[MAX_SIDES])
 {
-    unsigned long registrations;
+    const size_t count = commands[OWN_CACHE] ? MAX_SIDES : OWN_CACHE;
+    struct side sides[MAX_SIDES];
 
-    REQUIRE(write(side->requests, "", 1) == 1);
-    REQUIRE(fscanf(side->answers, "%lf %lu", &side->times[round], &registrations) == 2);
-    REQUIRE(side->cached == (registrations == 0));
-}
-
-static void stop(const struct side *side)
-{
-    int status;
-
-    close(side->requests);
-    REQUIRE(waitpid(side->process, &status, 0) == side->process && status == 0);
-    fclose(side->answers);
-}
-
-/* The first side is ours, and the second is what it is measured against. */
-static void print_row(const char *name, const char *setting, struct row row, struct side *sides, size_t count)
-{
     for (size_t i = 0; i < count; i++)
-        start(&sides[i], setting, row);
-    for (size_t round = 0; round < ROUNDS; round++)
-        for (size_t i = 0; i < count; i++)
-            take_turn(&sides[i], round);
-    for (size_t i = 0; i < count; i++)
-        stop(&sides[i]);
+        start(&sides[i], setting, commands[i], row);
+    sides_compare(sides, count);
 
-    const double ratio = median_ratio(sides[0].times, sides[1].times);
-    printf("| %s | %u | %u | %.0f | %.0f | %.2f× | ", name, row.buffers, row.threads, median(sides[0].times, ROUNDS),
-           median(sides[1].times, ROUNDS), ratio);
+    const double ratio = median_ratio(sides[OURS].figures, sides[BASELINE].figures);
+    printf("| %s | %u | %u | %.0f | %.0f | %.2f× | ", name, row.buffers, row.threads,
+           median(sides[OURS].figures, ROUNDS), median(sides[BASELINE].figures, ROUNDS), ratio);
     if (row.target)
         printf("%g×%s", row.target, ratio > row.target ? ", MISSED" : "");
     printf(" | ");
-    if (count > 2)
-        printf("%.0f", median(sides[2].times, ROUNDS));
+    if (count > OWN_CACHE)
+        printf("%.0f", median(sides[OWN_CACHE].figures, ROUNDS));
     printf(" |\n");
     fflush(stdout);
 }
@@ -92,21 +50,21 @@ static void print_row(const char *name, const char *setting, struct row row, str
 static void compare_ucx(const char *name, const char *setting)
 {
     static const struct row rows[] = {{1, 1, 1.2}, {1000, 1, 1.2}, {1, 2, 0}};
-    struct side sides[] = {
-        {.command = "\"$1\" \"$2\" ucx", .cached = true},
-        {.command = NO_CACHE " \"$2\" ucx"},
-        {.command = "\"$2\" ucx", .cached = true},
+    static const char *const commands[MAX_SIDES] = {
+        [OURS] = "\"$1\" \"$2\" ucx hits",
+        [BASELINE] = NO_CACHE " \"$2\" ucx misses",
+        [OWN_CACHE] = "\"$2\" ucx hits",
     };
 
-    for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++)
-        print_row(name, setting, rows[i], sides, 3);
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+        print_row(name, setting, rows[i], commands);
 }
 
 int main(int argc, char **argv)
 {
     static const struct row rows[] = {{1, 1, 4}, {1000, 1, 4}, {1, 2, 4}};
-    struct side sides[] = {{.command = "\"$1\" \"$2\" verbs", .cached = true},
-                           {.command = "\"$2\" host", .cached = true}};
+    static const char *const commands[MAX_SIDES] = {
+        [OURS] = "\"$1\" \"$2\" verbs hits", [BASELINE] = "\"$2\" host hits"};
 
     REQUIRE(argc == 3 || argc == 4);
     arguments = argv;
@@ -115,8 +73,8 @@ int main(int argc, char **argv)
     puts("| Stack | Buffers | Threads | pincache-run, ns | Baseline, ns | Ratio | Target | Its own cache, ns |\n"
          "| --- | --- | --- | --- | --- | --- | --- | --- |");
     fflush(stdout);
-    for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++)
-        print_row("plain verbs", "", rows[i], sides, 2);
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+        print_row("plain verbs", "", rows[i], commands);
     compare_ucx("the system's UCX", "");
     if (argc == 4)
         compare_ucx("UCX 1.22", "LD_LIBRARY_PATH=\"$3\"");

@@ -1,8 +1,8 @@
 /*
- * Usage: worker host|verbs|ucx BUFFERS THREADS
+ * Usage: worker host|verbs|ucx hits|misses BUFFERS THREADS
  *
- * One side of a comparison, on the fake device. For each byte on stdin, it registers and releases buffers in a random
- * order for one turn, and answers with the nanoseconds that a thread took for each, and the device's registrations.
+ * One side of a comparison, as bench/side.h describes it. It registers and releases buffers in a random order, on the
+ * fake device. With "hits" it fails if a turn registers anything with the device, and with "misses" if a turn does not.
  */
 #include <infiniband/verbs.h>
 #include <pincache/pincache.h>
@@ -11,8 +11,10 @@
 #include <sys/mman.h>
 #include <ucp/api/ucp.h>
 
-#include "bench/measure.h"
+#include "bench/side.h"
+#include "src/base/compiler.h"
 #include "tests/fake_verbs/fake_verbs.h"
+#include "tests/support/null_backend.h"
 
 /* The gaps keep the buffers from merging into one region. */
 enum { LENGTH = 16 << 10, STRIDE = 2 * LENGTH, ORDER = 8192, MAX_THREADS = 2 };
@@ -21,18 +23,6 @@ static char *order[ORDER];
 static struct pincache *cache;
 static struct ibv_pd *pd;
 static ucp_context_h ucx;
-
-static int pin_nothing(void *context, struct pincache_region *region)
-{
-    region->handle = context;
-    return 0;
-}
-
-static int unpin_nothing(void *context, const struct pincache_region *region)
-{
-    (void)context, (void)region;
-    return 0;
-}
 
 static void open_host(void)
 {
@@ -95,30 +85,24 @@ static void pass_of_ucx(void)
 static const struct work {
     const char *name;
     void (*open)(void), (*pass)(void);
-} works[] = {{"host", open_host, pass_of_host}, {"verbs", open_verbs, pass_of_verbs}, {"ucx", open_ucx, pass_of_ucx}},
-  *work;
+} works[] = {{"host", open_host, pass_of_host}, {"verbs", open_verbs, pass_of_verbs}, {"ucx", open_ucx, pass_of_ucx}};
+static const struct work *work;
 
 static void *take_turn(void *nanoseconds)
 {
-    work->pass(); /* the other sides have had the processor's caches */
-    const double start = now_ns();
-    double passes = 0, elapsed;
-
-    do {
-        work->pass();
-        passes++;
-    } while ((elapsed = now_ns() - start) < TURN_TIME);
-    *(double *)nanoseconds = elapsed / (passes * ORDER);
+    work->pass(); /* to refill the processor's caches, which the other sides have used meanwhile */
+    *(double *)nanoseconds = time_turn(work->pass, ORDER);
     return NULL;
 }
 
 int main(int argc, char **argv)
 {
-    REQUIRE(argc == 4);
-    const size_t buffers = strtoul(argv[2], NULL, 10), threads = strtoul(argv[3], NULL, 10);
+    REQUIRE(argc == 5);
+    const bool expects_hits = strcmp(argv[2], "hits") == 0;
+    const size_t buffers = strtoul(argv[3], NULL, 10), threads = strtoul(argv[4], NULL, 10);
     char *const memory = mmap(NULL, buffers * STRIDE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    for (size_t i = 0; i < sizeof(works) / sizeof(works[0]); i++)
+    for (size_t i = 0; i < ARRAY_SIZE(works); i++)
         if (strcmp(argv[1], works[i].name) == 0)
             work = &works[i];
     REQUIRE(work && memory != MAP_FAILED && threads >= 1 && threads <= MAX_THREADS);
@@ -136,8 +120,8 @@ int main(int argc, char **argv)
         REQUIRE(threads == 1 || pthread_create(&second, NULL, take_turn, &times[1]) == 0);
         take_turn(&times[0]);
         REQUIRE(threads == 1 || pthread_join(second, NULL) == 0);
-        printf("%f %ju\n", (times[0] + times[threads - 1]) / 2,
-               (uintmax_t)(fake_verbs_counts().registrations - before));
+        REQUIRE(expects_hits == (fake_verbs_counts().registrations == before));
+        printf("%f\n", (times[0] + times[threads - 1]) / 2);
         fflush(stdout);
     }
     return 0;
