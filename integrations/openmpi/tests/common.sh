@@ -1,8 +1,7 @@
 #!/bin/bash
 # What host.sh and guest.sh share. They take the build directory, and run from the top of the source tree.
-#
-# Each prints a line for each test, and the output of those that fail. TEST_ONLY is a pattern for the tests to run.
 set -uo pipefail
+source tools/run/tests/cases.sh
 
 build=$(realpath "$1")
 if [[ $build == */thread || $build == */address ]]; then
@@ -10,7 +9,7 @@ if [[ $build == */thread || $build == */address ]]; then
     exit 2
 fi
 
-# A copy that any user can run, wherever the build is.
+# The jobs run from a copy, because an ordinary user may be unable to read the build directory.
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 chmod 755 "$work"
@@ -23,7 +22,7 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yi
 export OMPI_MCA_btl=self FI_SOCKETS_IFACE=lo
 version=$(head -n 1 "$build/integrations/openmpi/version")
 [[ $version == 5.* ]] || export OMPI_MCA_oob_tcp_if_include=lo
-# shellcheck disable=SC2034 # for both
+# shellcheck disable=SC2034 # host.sh and guest.sh use it
 ofi=(--mca btl 'self,ofi' --mca btl_ofi_mode 2 --mca btl_ofi_progress_mode manual --mca osc rdma)
 
 launcher=("$work/pincache-mpirun")
@@ -31,7 +30,7 @@ job() {
     timeout 200 "${launcher[@]}" --oversubscribe --bind-to none "$@" >out 2>err
 }
 
-# fails MESSAGE COMMAND...: and says why.
+# fails MESSAGE COMMAND...: the command fails, other than by a timeout, and MESSAGE is in its stderr.
 fails() {
     local message=$1 status=0
     shift
@@ -40,7 +39,7 @@ fails() {
     grep -q "$message" err
 }
 
-# both_ranks_count NAME: their statistics show some of it.
+# both_ranks_count NAME: the statistic NAME is above 0 in both ranks.
 both_ranks_count() {
     grep -Eq "^pincache:.* $1=[1-9].*rank 0," err
     grep -Eq "^pincache:.* $1=[1-9].*rank 1," err
@@ -62,33 +61,4 @@ moves() {
     PINCACHE_STATS=1 job "${options[@]}" "$work/threads" "$@"
     [[ $(grep -c 'every byte was right' out) == "$#" ]]
     both_ranks_count hits
-}
-
-run_tests() {
-    local name start status failures=0
-    for name in $(compgen -A function test_); do
-        # shellcheck disable=SC2053 # it is a pattern
-        [[ $name == ${TEST_ONLY:-*} ]] || continue
-        mkdir -m 777 "$work/$name"
-        start=$SECONDS
-        (
-            cd "$work/$name" || exit
-            set -eE
-            # It would also choose among the tests of a program that this one runs.
-            unset TEST_ONLY
-            trap 'echo "failed: $BASH_COMMAND" >trace' ERR
-            "$name"
-        ) </dev/null
-        # Not "if (...)", inside which set -e would do nothing.
-        status=$?
-        if ((status == 0)); then
-            echo "ok      $name ($((SECONDS - start)) s)"
-            [[ ! -e $work/$name/out ]] || scripts/list-skips <"$work/$name/out" || :
-        else
-            cat "$work/$name"/{out,err,trace} 2>/dev/null
-            echo "FAILED  $name"
-            failures=$((failures + 1))
-        fi
-    done
-    ((failures == 0))
 }

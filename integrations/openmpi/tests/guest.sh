@@ -43,10 +43,11 @@ test_in_the_guest_ob1_under_pincache_run() {
     TEST_ROUNDS=2 moves "${rc[@]}" "$build/pincache-run" -- send
 }
 
-# Here the limit can be lifted, which the host may not allow.
+# This test lifts RLIMIT_MEMLOCK, which the guest's root may do and a user on the host may not.
 test_in_the_guest_regions_merge_where_locked_memory_is_unlimited() {
     TEST_ONLY='test_regions_merge*' TEST_REQUIRE=unlimited-memlock job -n 1 "$build/integrations/openmpi/test_module"
     grep -q 'OK . test_regions_merge' out
 }
 
-run_tests
+# shellcheck disable=SC2046 # the names have no spaces
+run_cases $(compgen -A function test_)

@@ -8,12 +8,18 @@ source integrations/openmpi/tests/common.sh
 source_tree=$PWD
 sockets=(-n 2 "${ofi[@]}" --mca btl_ofi_provider_include sockets)
 
-# For what only needs a job that registers.
+# briefly COMMAND...: run it with the smallest job that still registers memory.
 briefly() {
     TEST_THREADS=1 TEST_ROUNDS=1 "$@"
 }
 
-# pretend NAME OUTPUT: put a program of that name first on PATH. It notes any call but a question about its version.
+# job_on_ucx PROGRAM...: a brief job over UCX, which does not use Open MPI's registration cache.
+job_on_ucx() {
+    UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "$@"
+}
+
+# pretend NAME OUTPUT: put a program of that name first on PATH. Asked for its version, it prints OUTPUT. Run in any
+# other way, it creates the file "launched".
 pretend() {
     printf '#!/bin/sh\ncase "$*" in *version) echo "%s" ;; *) touch launched ;; esac\n' "$2" >"$1"
     chmod +x "$1"
@@ -61,18 +67,18 @@ test_mpi4py_benchmarks() {
 }
 
 test_a_job_on_ucx_is_told_once_that_the_cache_was_not_used() {
-    PINCACHE_STATS=0 UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "$work/threads" send
+    PINCACHE_STATS=0 job_on_ucx "$work/threads" send
     [[ $(grep -c '^pincache: not used by rank' err) == 1 ]]
     grep -q 'its transport does not use' err
 }
 
-# advice PATTERN: the words of the "not used" message that match.
+# advice PATTERN: set the array $advice to the words of the "not used" message that match.
 advice() {
-    UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "$work/threads" send
+    job_on_ucx "$work/threads" send
     read -ra advice < <(grep '^pincache: not used' err | grep -o -e "$1")
 }
 
-# The environment only keeps libfabric off the network.
+# The job gets the suggested options and no others, except a provider that keeps libfabric off the network.
 test_the_options_that_a_message_suggests_work() {
     advice '--mca .*'
     unset OMPI_MCA_pml OMPI_MCA_btl
@@ -82,8 +88,7 @@ test_the_options_that_a_message_suggests_work() {
 test_the_command_that_a_message_suggests_works() {
     advice 'mpirun pincache-run [A-Z]*'
     launcher=("${advice[0]}")
-    PATH=$build:$PATH UCX_TLS=self,posix briefly job -n 2 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
-        "${advice[1]}" "$work/threads" send
+    PATH=$build:$PATH job_on_ucx "${advice[1]}" "$work/threads" send
     [[ $(<out) == *right* && $(<err) != *'not used'* ]]
 }
 
@@ -158,7 +163,7 @@ test_a_component_that_cannot_load_is_refused() {
     cp "$work/pincache-mpirun" .
     launcher=(./pincache-mpirun)
     fails 'cannot read .*mca_rcache_grdma.so' job -n 1 touch launched
-    # Away from its library.
+    # Make the component need a library that does not exist.
     cp -a "$work/openmpi" .
     sed -i 's/libpincache\.so/libnowhere0.so/' openmpi/mca_rcache_grdma.so
     fails 'Open MPI did not load' job -n 1 touch launched
@@ -188,4 +193,5 @@ test_an_installed_copy_runs_and_can_be_removed() {
     [[ $(find 'a root' -name '*mpi*' ! -path '*/share/doc/*') == '' && -e 'a root/opt/p/lib/deeper/libpincache.so' ]]
 }
 
-run_tests
+# shellcheck disable=SC2046 # the names have no spaces
+run_cases $(compgen -A function test_)

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # Tests that are shell functions. Each runs in a directory of its own, and fails at its first command that fails.
 
-# has PATTERN FILE, and its opposite. Under set -e, "! grep" would never fail a test.
+# has|lacks PATTERN FILE. lacks is a function because set -e ignores a bare "! grep", which could never fail a test.
 has() { grep -Eq -- "$1" "$2"; }
 lacks() { ! grep -Eq -- "$1" "$2"; }
 
-# run_cases COMMAND...: each is split at spaces. Print a line for each, and the files "out" and "err" of those that
-# fail. TEST_ONLY is a pattern for those to run.
+# run_cases COMMAND...: run each command, split at spaces, and print a line for it. For one that fails, also print the
+# ends of its files "out" and "err". TEST_ONLY is a pattern for the commands to run. Call it from the top of the tree.
 run_cases() {
     local command words directory start status failures=0
     for command in "$@"; do
@@ -18,6 +18,8 @@ run_cases() {
         (
             cd "$directory" || exit
             set -eE
+            # A test program that the command runs would apply the pattern to its own tests.
+            unset TEST_ONLY
             trap 'echo "failed at line ${BASH_LINENO[0]} or $LINENO: $BASH_COMMAND" >trace' ERR
             "${words[@]}"
         ) </dev/null
@@ -25,8 +27,9 @@ run_cases() {
         status=$?
         if ((status == 0)); then
             echo "ok      $command ($((SECONDS - start)) s)"
+            [[ ! -e $directory/out ]] || scripts/list-skips <"$directory/out" || :
         else
-            tail -n 60 "$directory"/{out,err,trace} 2>/dev/null
+            tail -n 200 "$directory"/{out,err,trace} 2>/dev/null
             echo "FAILED  $command"
             failures=$((failures + 1))
         fi
