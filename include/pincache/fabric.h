@@ -21,7 +21,7 @@ struct fid_mr;
  * and without FI_MR_VIRT_ADDR a peer's offsets count from region->addr. Regions are neither bound nor enabled, so a
  * domain with FI_MR_ENDPOINT, FI_MR_RMA_EVENT or FI_REG_MR cannot use them.
  *
- * The arg of pincache_acquire_tagged() is NULL, or a struct fi_mr_attr whose iface and device name the memory's kind.
+ * The arg of pincache_acquire_tagged() is NULL, or a struct fi_mr_attr whose iface and device say where the memory is.
  *
  * @config may be NULL, and its backend is ignored. If only the program's own threads may call the domain, choose
  * PINCACHE_RECLAIM_MANUAL.
@@ -30,7 +30,7 @@ struct fid_mr;
  */
 int pincache_fabric_open(struct fid_domain *domain, const struct pincache_config *config, struct pincache **cache);
 
-/** The memory region behind a region of such a cache, valid while it is leased; NULL for NULL. Do not close it. */
+/** The libfabric registration of a region of such a cache; NULL for NULL. Valid while leased. Do not close it. */
 struct fid_mr *pincache_fabric_mr(const struct pincache_region *region);
 
 #pragma GCC visibility pop

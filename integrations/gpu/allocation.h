@@ -1,4 +1,4 @@
-/* One allocation of a GPU's memory. No monitor sees it freed, so its id tells it from the next at the same address. */
+/* One allocation of GPU memory. No monitor sees it freed, so only its id tells it from a later one at its address. */
 #ifndef GPU_ALLOCATION_H
 #define GPU_ALLOCATION_H
 
@@ -9,7 +9,7 @@
 struct gpu_allocation {
     void *base;
     size_t length;
-    uint64_t id; /* 0 if the driver gives none */
+    uint64_t id; /* 0 if there is no usable id, and then the allocation cannot be cached */
 };
 
 /* Whether a region for the whole of @allocation, tagged with its id, can serve [addr, addr + length). */

@@ -46,8 +46,8 @@ bool cuda_find_allocation(const void *addr, struct gpu_allocation *allocation)
         type != MEMORYTYPE_DEVICE)
         return false;
     /*
-     * An id is of no use where pages change under it, as managed memory's do. Nor is it for a range of
-     * cuMemAddressReserve() that holds several allocations, whose two ends then have different ids.
+     * Two kinds of memory get no id. Managed memory changes its pages and keeps its id. A range from
+     * cuMemAddressReserve() may hold several allocations, which shows as different ids at its two ends.
      */
     const uint64_t id = managed ? 0 : id_at(get_attributes, base);
 

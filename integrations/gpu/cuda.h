@@ -4,10 +4,10 @@
 
 #include "gpu/allocation.h"
 
-/* Look for the driver among the libraries that are loaded. This is slow each time that it finds none. */
+/* Look for the driver among the loaded libraries. Every call is slow until one finds it; later calls cost nothing. */
 void cuda_connect(void);
 
-/* Whether @addr is a GPU's memory, and then its allocation. Always false until cuda_connect() has found the driver. */
+/* Whether @addr is GPU memory; if so, fills @allocation. Always false until cuda_connect() has found the driver. */
 bool cuda_find_allocation(const void *addr, struct gpu_allocation *allocation);
 
 #endif

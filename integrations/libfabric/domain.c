@@ -1,9 +1,9 @@
 /*
  * fi_mr_reg(), fi_mr_regv() and fi_mr_regattr() on a hooked domain.
  *
- * A request that a cache understands and can hold gets a proxy for a cached region. Any other goes to the provider
- * unchanged, whose result is the caller's. So does a pin by any of pincache's caches, ours included, since a
- * registration is cached once.
+ * A request that a cache understands and can hold gets a proxy for a cached region. Any other request goes to the
+ * provider unchanged, and the caller gets the provider's result. A pin by any of pincache's caches, including the ones
+ * opened here, also goes to the provider, so that no registration is cached twice.
  */
 #include "domain.h"
 
@@ -11,6 +11,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "fabric/open.h"
 #include "gpu/cuda.h"
@@ -35,19 +36,20 @@ struct hooked_domain {
     struct fid_domain *domain;
     bool has_auth_key, has_iface; /* which fields of a struct fi_mr_attr the provider reads */
     bool cannot_open;             /* under domains_lock */
-    struct hooked_domain *next;
+    LIST_ENTRY(hooked_domain) link;
     char name[64];
 };
 
-/* Held to open or close a cache, and to evict from another domain's. A hit does not take it. */
+/* Guards the list of domains. It is also held to open, close or evict from a cache. A hit does not take it. */
 static pthread_mutex_t domains_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct hooked_domain *domains;
+static LIST_HEAD(, hooked_domain) domains;
 
 static struct hooked_domain *hooked(const struct fid *fid)
 {
-    return TABLE_OWNER(fid->ops, struct hooked_domain, fid_ops);
+    return CONTAINER_OF(fid->ops, struct hooked_domain, fid_ops);
 }
 
+/* The index of the cache for @access: 1 for remote read, plus 2 for remote write. */
 static unsigned right_set(uint64_t access)
 {
     _Static_assert(FI_REMOTE_WRITE == 2 * FI_REMOTE_READ, "the remote rights are neighbouring bits");
@@ -55,7 +57,7 @@ static unsigned right_set(uint64_t access)
     return (unsigned)(access / FI_REMOTE_READ % RIGHT_SETS);
 }
 
-/* The remote rights come from the cache's config. */
+/* An acquire names only the local rights. The cache adds its remote rights, from config.access, to every region. */
 static unsigned local_rights(uint64_t access)
 {
     return access & (FI_RECV | FI_READ) ? PINCACHE_LOCAL_WRITE : 0;
@@ -67,7 +69,9 @@ static struct pincache *cache_of(const struct hooked_domain *hook, unsigned set)
     return atomic_load_explicit(&hook->caches[set], memory_order_acquire);
 }
 
-/* A hit needs the descriptor as well as the key, so it is given the real struct fid_mr, without a look at the region.
+/*
+ * A hit needs both the key and the descriptor. So the "key" that the cache stores is the address of the real struct
+ * fid_mr, which has both, and pincache_acquire_keyed() returns it without a call to look at the region.
  */
 static uint64_t mr_as_key(void *context, const struct pincache_region *region)
 {
@@ -75,7 +79,7 @@ static uint64_t mr_as_key(void *context, const struct pincache_region *region)
     return (uintptr_t)pincache_fabric_mr(region);
 }
 
-/* NULL if it cannot be opened, and then the domain tries no more. */
+/* Returns NULL if the cache cannot be opened. After one failure, the domain opens no more caches. */
 static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned set)
 {
     static const char *const suffixes[RIGHT_SETS] = {"local", "read", "write", "read-write"};
@@ -97,6 +101,7 @@ static NOINLINE struct pincache *open_cache(struct hooked_domain *hook, unsigned
         if (error)
             warn_once(&said, "cannot open the cache %s, so nothing is cached there: %s", name, strerror(-error));
         hook->cannot_open = error != 0;
+        /* Pairs with the load in cache_of(). */
         atomic_store_explicit(&hook->caches[set], cache, memory_order_release);
     }
     pthread_mutex_unlock(&domains_lock);
@@ -113,6 +118,7 @@ static ALWAYS_INLINE struct pincache *choose_cache(struct hooked_domain *hook, u
     return likely(cache) ? cache : open_cache(hook, right_set(access));
 }
 
+/* Set *@mr to a proxy that holds @lease. If memory has run out, releases the lease and returns false. */
 static ALWAYS_INLINE bool deliver(const struct fid_mr *real, struct pincache_lease *lease, void *context,
                                   struct fid_mr **mr)
 {
@@ -123,6 +129,7 @@ static ALWAYS_INLINE bool deliver(const struct fid_mr *real, struct pincache_lea
     return proxy != NULL;
 }
 
+/* Like the other serve_ functions, this returns false if the request must go to the provider. */
 static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *addr, size_t length, uint64_t access,
                                      void *context, struct fid_mr **mr)
 {
@@ -133,7 +140,7 @@ static ALWAYS_INLINE bool serve_host(struct hooked_domain *hook, const void *add
            deliver((const struct fid_mr *)(uintptr_t)keyed.key, keyed.lease, context, mr);
 }
 
-/* libfabric names no allocation, so the driver is asked. One region holds the whole allocation, and no other. */
+/* @attr does not say which allocation the buffer is in, so we ask the driver. The region is that whole allocation. */
 static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr, struct fid_mr **mr)
 {
     struct fi_mr_attr kind = {.iface = attr->iface, .device = attr->device};
@@ -155,7 +162,7 @@ static bool serve_cuda(struct hooked_domain *hook, const struct fi_mr_attr *attr
 
 static bool serve_attr(struct hooked_domain *hook, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)
 {
-    /* The flags come first, as under FI_MR_DMABUF mr_iov points to something else. */
+    /* Check the flags first: under FI_MR_DMABUF, mr_iov does not point to an iovec. */
     if (flags & ~FI_HMEM_DEVICE_ONLY || !attr || attr->iov_count != 1 || !attr->mr_iov || attr->offset ||
         (hook->has_auth_key && attr->auth_key_size))
         return false;
@@ -165,17 +172,18 @@ static bool serve_attr(struct hooked_domain *hook, const struct fi_mr_attr *attr
 }
 
 /*
- * Whether a request that the provider answered with @error should be made again. Our idle regions may hold the locked
- * memory that it lacks, so all of them go. A cache's own pin is not repeated, as that cache evicts by itself.
+ * If the provider's @error says that it is full, unpin every idle region of every domain, as those may hold the locked
+ * memory that it lacks. Returns whether any was unpinned, and so whether to repeat the request. A cache's own pin is
+ * not repeated, because that cache evicts by itself.
  */
-static bool evicted_for(int error)
+static bool evict_for_retry(int error)
 {
     bool evicted = false;
 
     if (error != -FI_ENOMEM || pincache_in_callback())
         return false;
     pthread_mutex_lock(&domains_lock);
-    for (const struct hooked_domain *hook = domains; hook; hook = hook->next)
+    for (const struct hooked_domain *hook = LIST_FIRST(&domains); hook; hook = LIST_NEXT(hook, link))
         for (unsigned set = 0; set < RIGHT_SETS; set++)
             evicted |= cache_of(hook, set) && pincache_evict(cache_of(hook, set), SIZE_MAX) > 0;
     pthread_mutex_unlock(&domains_lock);
@@ -188,7 +196,7 @@ static NOINLINE int pass_reg(struct fid *fid, const void *addr, size_t length, u
     const struct fi_ops_mr *const real = hooked(fid)->real_mr_ops;
     const int error = real->reg(fid, addr, length, access, offset, key, flags, mr, context);
 
-    return evicted_for(error) ? real->reg(fid, addr, length, access, offset, key, flags, mr, context) : error;
+    return evict_for_retry(error) ? real->reg(fid, addr, length, access, offset, key, flags, mr, context) : error;
 }
 
 static int reg(struct fid *fid, const void *addr, size_t length, uint64_t access, uint64_t offset, uint64_t key,
@@ -209,7 +217,7 @@ static int regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t
     const struct fi_ops_mr *const real = hook->real_mr_ops;
     const int error = real->regv(fid, iov, count, access, offset, key, flags, mr, context);
 
-    return evicted_for(error) ? real->regv(fid, iov, count, access, offset, key, flags, mr, context) : error;
+    return evict_for_retry(error) ? real->regv(fid, iov, count, access, offset, key, flags, mr, context) : error;
 }
 
 static int regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)
@@ -220,10 +228,10 @@ static int regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flag
         return 0;
     const int error = hook->real_mr_ops->regattr(fid, attr, flags, mr);
 
-    return evicted_for(error) ? hook->real_mr_ops->regattr(fid, attr, flags, mr) : error;
+    return evict_for_retry(error) ? hook->real_mr_ops->regattr(fid, attr, flags, mr) : error;
 }
 
-/* Under FI_REG_MR each registration ends with an event that names it, which only the provider can send. */
+/* Under FI_REG_MR a registration completes with an event, which only the provider can send. So caching stops there. */
 static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
 {
     struct hooked_domain *const hook = hooked(fid);
@@ -234,7 +242,7 @@ static int bind_domain(struct fid *fid, struct fid *other, uint64_t flags)
     return error;
 }
 
-/* False if a proxy is still open. The domain stays usable then, as a closed cache is opened again at need. */
+/* False if a proxy is still open. The domain stays usable: a cache that was closed by then reopens at its next use. */
 static bool close_caches(struct hooked_domain *hook)
 {
     for (unsigned set = 0; set < RIGHT_SETS; set++) {
@@ -243,18 +251,6 @@ static bool close_caches(struct hooked_domain *hook)
         atomic_store_explicit(&hook->caches[set], NULL, memory_order_relaxed);
     }
     return true;
-}
-
-static void forget(struct hooked_domain *hook)
-{
-    struct hooked_domain **link = &domains;
-
-    pthread_mutex_lock(&domains_lock);
-    while (*link != hook)
-        link = &(*link)->next;
-    *link = hook->next;
-    pthread_mutex_unlock(&domains_lock);
-    free(hook);
 }
 
 static int close_domain(struct fid *fid)
@@ -266,9 +262,13 @@ static int close_domain(struct fid *fid)
     pthread_mutex_unlock(&domains_lock);
 
     const int error = closed ? hook->real_fid_ops->close(fid) : -FI_EBUSY;
-    if (!error)
-        forget(hook);
-    return error;
+    if (error)
+        return error;
+    pthread_mutex_lock(&domains_lock);
+    LIST_REMOVE(hook, link);
+    pthread_mutex_unlock(&domains_lock);
+    free(hook);
+    return 0;
 }
 
 bool domain_hook(struct fid_domain *domain, const struct fi_info *info, uint32_t api_version)
@@ -295,8 +295,7 @@ bool domain_hook(struct fid_domain *domain, const struct fi_info *info, uint32_t
     domain->fid.ops = &hook->fid_ops.calls;
 
     pthread_mutex_lock(&domains_lock);
-    hook->next = domains;
-    domains = hook;
+    LIST_INSERT_HEAD(&domains, hook, link);
     pthread_mutex_unlock(&domains_lock);
     return true;
 }

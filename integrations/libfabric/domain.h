@@ -6,9 +6,7 @@
 
 #include <rdma/fi_domain.h>
 
-#include <pincache/pincache.h>
-
-/* Serve @domain, which was just opened with @info, until it is closed. False if it is left as it was. */
+/* Cache the registrations of @domain, just opened with @info, until it is closed. On failure, changes nothing. */
 bool domain_hook(struct fid_domain *domain, const struct fi_info *info, uint32_t api_version);
 
 #endif

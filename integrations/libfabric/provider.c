@@ -1,15 +1,17 @@
 /*
  * The hook provider "pincache": what libfabric loads, and which domains it serves.
  *
- * libfabric's own hooks wrap every object. This one hands back the real fabric and the real domain, and only points
- * them at copies of their tables, so no send or receive passes through it. A utility provider such as ofi_rxm opens its
- * core provider's fabric through fi_fabric() too, so the hook sits below it and sees the registrations that it makes.
+ * libfabric's own hooks wrap every object. Ours returns the real fabric and the real domain, and only points them at
+ * edited copies of their tables of calls, so no send or receive passes through it. A utility provider such as ofi_rxm
+ * opens its core provider's fabric through fi_fabric() too, so the hook also sees the registrations of ofi_rxm.
  */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include <rdma/providers/fi_prov.h>
+
+#include <pincache/pincache.h>
 
 #include "base/compiler.h"
 #include "domain.h"
@@ -26,10 +28,10 @@ struct hooked_fabric {
 
 static struct hooked_fabric *hooked(const struct fid_fabric *fabric)
 {
-    return TABLE_OWNER(fabric->ops, struct hooked_fabric, ops);
+    return CONTAINER_OF(fabric->ops, struct hooked_fabric, ops);
 }
 
-/* Whether @provider leaves registration to another, or copies with the CPU and pins nothing. */
+/* Whether @provider pins nothing: it copies with the CPU, or it ("ofi_", "off_") registers through another provider. */
 static bool needs_no_cache(const char *provider)
 {
     static const char *const names[] = {"tcp", "net", "udp", "sockets", "shm", "sm2", "lnx"};
@@ -40,15 +42,14 @@ static bool needs_no_cache(const char *provider)
     return strncasecmp(provider, "ofi_", 4) == 0 || strncasecmp(provider, "off_", 4) == 0;
 }
 
-/* Why one registration cannot stand in for another in such a domain, or NULL if it can. */
+/* Why a domain of @provider that was opened with @info cannot share registrations, or NULL if it can. */
 static const char *obstacle(const char *provider, const struct fi_info *info)
 {
-    /* The bits of FI_MR_BASIC and FI_MR_SCALABLE, which libfabric 2 deprecates. Zero leaves the mode to the provider.
-     */
+    /* FI_MR_BASIC and FI_MR_SCALABLE, whose names libfabric 2 deprecates. A mode of 0 lets the provider choose. */
     const int basic = 1, scalable = 2, needed = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
     const int mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
 
-    /* Another provider may take a struct fid_mr for its own larger struct, which a proxy is not. */
+    /* Other providers may cast a struct fid_mr to a larger struct of their own, and would read beyond a proxy. */
     if (strcasecmp(provider, "verbs") != 0)
         return "the hook serves only the verbs provider";
     if (mode && mode != basic && ((mode & needed) != needed || mode & scalable))
@@ -70,6 +71,7 @@ static bool own_cache_is_off(void)
     return variable_is("FI_MR_CACHE_MAX_COUNT", "0") || variable_is("FI_MR_CACHE_MONITOR", "disabled");
 }
 
+/* Hook @domain if that is possible. Warn if it ends up with no cache, or with both libfabric's and ours. */
 static void serve(struct fid_fabric *fabric, const struct fi_info *info, struct fid_domain *domain)
 {
     static atomic_flag said_unserved = ATOMIC_FLAG_INIT, said_twice = ATOMIC_FLAG_INIT;
@@ -109,7 +111,7 @@ static int open_domain2(struct fid_fabric *fabric, struct fi_info *info, struct 
 
 static int close_fabric(struct fid *fid)
 {
-    struct hooked_fabric *const hook = TABLE_OWNER(fid->ops, struct hooked_fabric, fid_ops);
+    struct hooked_fabric *const hook = CONTAINER_OF(fid->ops, struct hooked_fabric, fid_ops);
     const int error = hook->real_fid_ops->close(fid);
 
     if (!error)
@@ -117,13 +119,14 @@ static int close_fabric(struct fid *fid)
     return error;
 }
 
-/* libfabric passes the real fabric in @attr and its provider as @context. After an error it uses that fabric as is. */
+/* libfabric passes the real fabric in @attr, and its provider as @context. If we fail, it uses the fabric unhooked. */
 static int hook_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
     const struct fi_provider *const provider = context;
     struct fid_fabric *const real = attr->fabric;
 
     *fabric = real;
+    /* The fabric is hooked already if FI_HOOK names us twice. */
     if (needs_no_cache(provider->name) || real->ops->domain == open_domain)
         return 0;
     struct hooked_fabric *const hook = calloc(1, sizeof(*hook));

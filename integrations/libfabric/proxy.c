@@ -52,7 +52,7 @@ static int open_proxy_ops(struct fid *fid, const char *name, uint64_t flags, voi
     return fi_open_ops(real_fid(fid), name, flags, ops, context);
 }
 
-/* Runs at a thread's exit. A later destructor that closes a proxy finds no vacancy, and frees it. */
+/* Runs at a thread's exit. If a later destructor closes a proxy, it finds no vacancy and frees the proxy. */
 static void free_spares(void *unused)
 {
     (void)unused;
@@ -84,7 +84,7 @@ struct proxy *proxy_allocate(void)
     if (!proxy)
         return NULL;
     proxy->mr.fid = (struct fid){.fclass = FI_CLASS_MR, .ops = &ops};
-    /* The thread has no spares now, and may keep some only if its exit will free them. */
+    /* The thread has no spares here. It gets vacancies only once the destructor that frees its spares is set. */
     pthread_once(&once, create_exit_key);
     if (!proxy_spares.vacancies && have_exit_key && pthread_setspecific(exit_key, &proxy_spares) == 0)
         proxy_spares.vacancies = MAX_SPARES;

@@ -1,8 +1,9 @@
 /*
  * What a cached fi_mr_reg() returns: a struct fid_mr with the caller's own context, which carries one lease.
  *
- * Each thread keeps a few closed proxies for its next registrations, so a hit calls no allocator and writes nothing
- * that another thread reads. The few are bounded, as one thread may close all that another registers.
+ * Each thread keeps closed proxies as spares for its next registrations, so a hit calls no allocator and writes nothing
+ * that another thread reads. The number of spares is bounded. Otherwise they would pile up in a thread that closes what
+ * other threads register.
  */
 #ifndef LIBFABRIC_PROXY_H
 #define LIBFABRIC_PROXY_H

@@ -1,7 +1,7 @@
 # The libfabric hook provider. It calls libfabric only through tables, so one binary serves every version.
 FABRIC_HOOK := $(B)/libfabric/libpincache-fi.so
 FABRIC_HOOK_SOURCES := $(wildcard integrations/libfabric/*.c)
-# Beside the libraries, as in the build directory, so that one rpath serves both.
+# The hook is one directory below the libraries, installed as in the build, so the same rpath works in both places.
 FABRIC_HOOK_DIRECTORY = $(LIBDIR)/pincache-libfabric
 FABRIC_BENCH := $(B)/integrations/libfabric/compare
 

@@ -14,11 +14,8 @@
         size_t words[32]; \
     }
 
-/* Copy the table @real into the TABLE @copy, which is zeros. False if it does not fit. */
+/* Copy the table @real into the zeroed TABLE @copy. False if it does not fit. */
 #define TABLE_COPY(copy, real) \
     ((real)->size <= sizeof((copy)->words) && memcpy((copy)->words, real, (real)->size) != NULL)
-
-/* The struct that holds the TABLE @member to which @table points. */
-#define TABLE_OWNER(table, type, member) ((type *)((char *)(table)-offsetof(type, member)))
 
 #endif

@@ -3,7 +3,7 @@
 #include "openmpi.h"
 
 #if OPAL_MAJOR_VERSION == 4
-/* 4.1 knows only CUDA, through calls that exist only in a build with CUDA. So the driver itself is asked. */
+/* Open MPI 4.1 supports only CUDA, and its calls for that exist only if it was built with CUDA. So ask the driver. */
 #include "gpu/cuda.h"
 
 _Static_assert((int)MCA_RCACHE_FLAGS_CUDA_GPU_MEM == RCACHE_FLAG_GPU, "the flags have changed");
@@ -34,7 +34,7 @@ bool accelerator_find_allocation(const void *addr, struct gpu_allocation *alloca
 
     if (!opal_accelerator.check_addr || opal_accelerator.check_addr(addr, &device, &flags) <= 0)
         return false;
-    /* Unified memory changes its pages within one allocation. */
+    /* Unified memory gets no id, because its pages change while the allocation lives. */
     *allocation = (struct gpu_allocation){0};
     if (flags & MCA_ACCELERATOR_FLAGS_UNIFIED_MEMORY ||
         opal_accelerator.get_address_range(device, addr, &allocation->base, &allocation->length) != OPAL_SUCCESS ||

@@ -1,4 +1,4 @@
-/* Which memory is a GPU's. A transport gives its cache at most a flag, never an allocation's id, so we ask for that. */
+/* Recognizing GPU memory. A transport passes its cache at most a flag, so we look up the allocation ourselves. */
 #ifndef OPENMPI_ACCELERATOR_H
 #define OPENMPI_ACCELERATOR_H
 
@@ -10,7 +10,7 @@ enum { RCACHE_FLAG_GPU = 8 };
 /* Look for a GPU's driver. Call it when a module is created, and whenever a request has RCACHE_FLAG_GPU. */
 void accelerator_connect(void);
 
-/* Whether @addr is a GPU's memory, and then its allocation. */
+/* Whether @addr is GPU memory; if so, fills @allocation. */
 bool accelerator_find_allocation(const void *addr, struct gpu_allocation *allocation);
 
 #endif

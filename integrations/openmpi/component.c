@@ -1,9 +1,10 @@
 /*
- * What Open MPI loads. Transports ask for their cache by the name "grdma", so this must come to have that name.
+ * The rcache component that Open MPI loads. Transports ask for their cache by the name "grdma", so it needs that name.
  *
- * 4.1 loads the first mca_rcache_grdma.so on its component path. 5.0 has grdma built in and loads no second one; there
- * pincache-mpirun leaves that out, and this is loaded as "pincache" and takes the free name while it is open. Either
- * way, a rank that cannot load it has no grdma to fall back on in silence.
+ * Open MPI 4.1 loads the first mca_rcache_grdma.so on its component path, which is ours. Open MPI 5.0 has grdma built
+ * in, and loads no second component of that name. There pincache-mpirun excludes the built-in one, and ours is loaded
+ * as "pincache" and calls itself "grdma" while it is open. In both versions, a rank that cannot load ours has no grdma
+ * at all, so it cannot fall back on the stock cache unnoticed.
  */
 #include <stdio.h>
 #include <unistd.h>
@@ -27,7 +28,7 @@ static opal_vpid_t rank = OPAL_VPID_INVALID;
 static char owner[32];
 static bool asked_for_a_cache;
 
-static void take_name(const char *name)
+static void set_name(const char *name)
 {
     snprintf(COMPONENT.rcache_version.mca_component_name, sizeof(COMPONENT.rcache_version.mca_component_name), "%s",
              name);
@@ -38,7 +39,7 @@ static int register_parameters(void)
 {
     static char *version;
 
-    /* Options such as --enable-debug and --with-cuda change the structs, within one version. */
+    /* Configure options such as --enable-debug and --with-cuda change these structs, even in the same version. */
     if (OBJ_CLASS(mca_rcache_base_registration_t)->cls_sizeof != sizeof(mca_rcache_base_registration_t) ||
         OBJ_CLASS(opal_mutex_t)->cls_sizeof != sizeof(opal_mutex_t)) {
         fprintf(stderr, "pincache: the component was built for an Open MPI that is configured otherwise; rebuild it\n");
@@ -60,11 +61,11 @@ static int open_component(void)
     else
         snprintf(owner, sizeof(owner), "rank %u", (unsigned)rank);
     settings_adopt();
-    take_name("grdma");
+    set_name("grdma");
     return OPAL_SUCCESS;
 }
 
-/* Transports ask for a cache as late as they like, so only the end of the job shows that none did. */
+/* A transport may ask for a cache at any time, so we know that none was used only when the job ends. */
 static void say_if_unused(void)
 {
     if (!asked_for_a_cache)
@@ -83,12 +84,12 @@ static void say_if_unused(void)
 
 static int close_component(void)
 {
-    /* One rank speaks for a job that may have thousands, unless each is to give its statistics. */
+    /* A job may have thousands of ranks, so only rank 0 warns, unless every rank is asked for its statistics. */
     const bool speaks = settings_want_stats() || (rank == 0 && settings_want_warnings());
 
     if (rank != OPAL_VPID_INVALID && speaks && !settings_under_pincache_run())
         say_if_unused();
-    take_name(FILE_NAME);
+    set_name(FILE_NAME);
     return OPAL_SUCCESS;
 }
 

@@ -1,12 +1,14 @@
 /*
- * The calls of a module, with the meanings that they have in grdma:
+ * The calls of an rcache module. The flags of a register call mean what they do in grdma:
  *
- *     no flag   shared; stays after its last use if unmaps are seen (leave_pinned), else transient
- *     PERSIST   always a new registration, which others may share; transient
- *     BYPASS    always a new registration, which nobody shares; unpinned by its deregister
+ *     no flag   An "ordinary" request, which shares a registration if it can. With leave_pinned, the registration
+ *               stays cached after its last deregister. Without, it is "transient": it is unpinned then.
+ *     PERSIST   Always makes a new registration, which ordinary requests may share. It is transient.
+ *     BYPASS    Always makes a new registration, which nobody shares. Its deregister unpins it.
  *
- * A GPU's memory is cached by whole allocations, whether or not the transport flags it. Any other flag may change what
- * the key means, so it implies BYPASS. What a cache refuses goes to the transport directly, which has the last word.
+ * GPU memory is cached by whole allocations, whether or not the transport flags it. Any other flag may change what the
+ * key means, so it implies BYPASS. A request that the cache refuses goes directly to the transport, and the caller gets
+ * the transport's result.
  */
 #include "module.h"
 
@@ -26,26 +28,29 @@
 struct module {
     mca_rcache_base_module_t base;
     struct pincache *cache;
-    _Atomic uint64_t churn_seen;
-    /* A second cache, opened at first need. The regions of `cache` must not serve a PERSIST request, or die with it. */
+    _Atomic uint64_t churn_seen; /* the value of `churn` when this module last unpinned its dead regions */
+    /*
+     * The cache for PERSIST requests, opened at first need. Such a request invalidates its range to get a new region,
+     * and so does its last deregister. In `cache`, that would kill the regions of ordinary requests.
+     */
     _Atomic(struct pincache *) persistent;
-    unsigned kind;           /* the flag of ordinary requests: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
+    unsigned kind;           /* added to an ordinary request's flags: 0, PINCACHE_STABLE or PINCACHE_UNCACHED */
     unsigned implied_rights; /* what the transport gives every key, whatever it is asked for */
     bool leave_pinned;
     enum pincache_monitor monitor; /* HOST if Open MPI's own hooks see the unmaps, else WIDE */
     struct transport transport;
-    struct module *next;
+    LIST_ENTRY(module) link;
     char name[64];
 };
 
-/* Modules with one cache_name share a device's capacity, but no keys. Eviction reads the list, and a hit does not. */
-static struct module *modules;
+/* All modules. Those with the same cache_name share a device's capacity but no keys, and evict from each other. */
+static LIST_HEAD(, module) modules;
 static pthread_rwlock_t modules_lock = PTHREAD_RWLOCK_INITIALIZER;
 
 /*
  * `churn` counts the bytes that were unmapped or newly registered, as either can kill regions. A module unpins its dead
- * regions at its next register once the count has grown by CHURN_BATCH. Unpinning starts with a membarrier, which would
- * show if each small buffer paid for one.
+ * regions at the first register call after the count has grown by CHURN_BATCH. They are batched because unpinning
+ * starts with a membarrier, which is too slow to pay for every small buffer that is freed.
  */
 enum { CHURN_BATCH = 1 << 20 };
 static _Atomic uint64_t churn;
@@ -70,20 +75,20 @@ static struct pincache *open_persistent(struct module *module)
     pthread_mutex_lock(&lock);
     struct pincache *cache = persistent_of(module);
     if (!cache && registrations_open(&module->transport, module->name, module->monitor, &cache) == 0)
-        atomic_store_explicit(&module->persistent, cache, memory_order_release);
+        atomic_store_explicit(&module->persistent, cache, memory_order_release); /* pairs with persistent_of() */
     pthread_mutex_unlock(&lock);
     return cache;
 }
 
 static void add_churn(size_t bytes)
 {
-    /* Pairs with unpin_dead(), which must find what has just died. */
+    /* Pairs with unpin_dead(): a thread that sees these bytes counted must also see their regions dead. */
     atomic_fetch_add_explicit(&churn, bytes < CHURN_BATCH ? bytes : CHURN_BATCH, memory_order_release);
 }
 
 /*
- * Open MPI's hooks call this inside free, perhaps while another thread finalizes the module, so it does not touch
- * @base. They end the process on any result but success.
+ * Open MPI's memory hooks call this inside free(), perhaps while another thread finalizes the module, so it must not
+ * touch @base. It must also succeed, because the hooks end the process on any other result.
  */
 static int invalidate_range(mca_rcache_base_module_t *base, void *addr, size_t size)
 {
@@ -97,7 +102,7 @@ static bool time_to_unpin(const struct module *module)
 {
     const uint64_t seen = atomic_load_explicit(&module->churn_seen, memory_order_relaxed);
 
-    /* Our own monitor's unmaps are not counted. */
+    /* The unmaps that our own monitor sees do not reach `churn`, so under that monitor every register call unpins. */
     return atomic_load_explicit(&churn, memory_order_relaxed) - seen >= CHURN_BATCH ||
            module->monitor != PINCACHE_MONITOR_HOST;
 }
@@ -117,7 +122,7 @@ static bool evict_from_siblings(const struct module *module)
     bool evicted = false;
 
     pthread_rwlock_rdlock(&modules_lock);
-    for (const struct module *other = modules; other && !evicted; other = other->next)
+    for (const struct module *other = LIST_FIRST(&modules); other && !evicted; other = LIST_NEXT(other, link))
         if (other != module && strcmp(other->transport.resources.cache_name, name) == 0)
             evicted = pincache_evict(other->cache, 1) > 0;
     pthread_rwlock_unlock(&modules_lock);
@@ -137,7 +142,7 @@ static bool acquire_persistent(struct module *module, struct request request, st
 
     if (!cache)
         return false;
-    pincache_invalidate(cache, request.addr, request.length);
+    pincache_invalidate(cache, request.addr, request.length); /* so that the acquire misses */
     request.flags |= module->monitor == PINCACHE_MONITOR_HOST ? PINCACHE_STABLE : 0;
     request.transient = true;
     return registrations_acquire(cache, &request, lease);
@@ -149,7 +154,7 @@ static bool lookup(struct pincache *cache, const void *addr, size_t length, unsi
     return cache && pincache_lookup(cache, addr, length, rights, lease) == 0;
 }
 
-/* @cached_rights are those of a region that covers the request, but lacks some of its rights. */
+/* If a cached region covers the request but lacks some of the rights asked for, @cached_rights are those it has. */
 static bool acquire_ordinary(struct module *module, struct request request, unsigned cached_rights,
                              struct pincache_lease **lease)
 {
@@ -158,14 +163,17 @@ static bool acquire_ordinary(struct module *module, struct request request, unsi
     request.flags |= module->kind | module->implied_rights;
     request.transient = !module->leave_pinned;
 
-    /* Send and receive want different rights on one buffer. With both, the new region replaces the old. */
+    /*
+     * Sending and receiving need different rights on one buffer. Ask first for the old rights and the new together, so
+     * that one region serves both from now on. If the transport refuses that, ask for the new rights alone.
+     */
     struct request wider = request;
     wider.flags |= cached_rights;
     return (wider.flags != request.flags && registrations_acquire(module->cache, &wider, lease)) ||
            registrations_acquire(module->cache, &request, lease);
 }
 
-/* The range that grdma would give the transport: whole pages, however empty or long. */
+/* The range that grdma would give the transport: rounded out to pages, with no check for a size of 0 or a wrap. */
 static struct request whole_pages(const void *addr, size_t size)
 {
     const uintptr_t mask = (uintptr_t)getpagesize() - 1, first = (uintptr_t)addr & ~mask;
@@ -173,7 +181,7 @@ static struct request whole_pages(const void *addr, size_t size)
     return (struct request){.addr = (void *)first, .length = (((uintptr_t)addr + size + mask) & ~mask) - first};
 }
 
-/* What the transport asked for. */
+/* The arguments of the transport's register call. */
 struct asked {
     void *addr;
     size_t size;
@@ -181,13 +189,14 @@ struct asked {
     int32_t access;
 };
 
-/* Lease a region for @asked, whose pages are @request. False if no cache can serve it. */
+/* Lease a region for @asked. @request is the same call in pincache's terms. False if no cache can serve it. */
 static bool acquire_any(struct module *module, const struct asked *asked, struct request request,
                         unsigned cached_rights, struct pincache_lease **lease)
 {
     const bool may_cache = module->kind != PINCACHE_UNCACHED;
     struct gpu_allocation allocation;
 
+    /* An unknown right, or a range that wraps around the address space. */
     if (asked->access & ~MCA_RCACHE_ACCESS_ANY || request.length < asked->size)
         return false;
     if (asked->flags & RCACHE_FLAG_GPU)
@@ -221,18 +230,19 @@ static NOINLINE int register_slowly(struct module *module, const struct asked *a
     if (!modules_were_used())
         atomic_store_explicit(&used, true, memory_order_relaxed);
     *registration = NULL;
-    if (acquire_any(module, asked, request, cached_rights, &lease))
+    if (acquire_any(module, asked, request, cached_rights, &lease)) {
         *registration = registration_take(lease, pincache_lease_region(lease));
-    else
-        /* A cache that finds the transport full evicts only its own idle regions. This evicts those of the others. */
+    } else {
+        /* If the transport is full, the cache has evicted only its own idle regions. evict() reaches other modules'. */
         do
             result = registration_make_direct(&module->transport, &request, asked->access, registration);
         while (result == OPAL_ERR_OUT_OF_RESOURCE && evict(&module->base));
+    }
     add_churn(request.length);
     return result;
 }
 
-/* The look-up asks for no rights, so that one search also tells a miss which rights the buffer has had. */
+/* The look-up asks for no rights, and we check them here. If some are lacking, we then know those that are cached. */
 static int register_range(mca_rcache_base_module_t *base, void *addr, size_t size, uint32_t flags, int32_t access,
                           mca_rcache_base_registration_t **registration)
 {
@@ -262,7 +272,7 @@ static int deregister(mca_rcache_base_module_t *base, mca_rcache_base_registrati
     return registration_put(registration);
 }
 
-/* To find nothing is a success. What is found must be deregistered. */
+/* Succeeds with NULL if nothing is cached. The caller must deregister a registration that is found. */
 static int find(mca_rcache_base_module_t *base, void *addr, size_t size, mca_rcache_base_registration_t **registration)
 {
     const struct module *const module = module_of(base);
@@ -275,31 +285,14 @@ static int find(mca_rcache_base_module_t *base, void *addr, size_t size, mca_rca
     return OPAL_SUCCESS;
 }
 
-static void enlist(struct module *module)
-{
-    pthread_rwlock_wrlock(&modules_lock);
-    module->next = modules;
-    modules = module;
-    pthread_rwlock_unlock(&modules_lock);
-}
-
-static void delist(const struct module *module)
-{
-    struct module **link = &modules;
-
-    pthread_rwlock_wrlock(&modules_lock);
-    while (*link != module)
-        link = &(*link)->next;
-    *link = module->next;
-    pthread_rwlock_unlock(&modules_lock);
-}
-
-/* The transport closes its device next, so even what is still in use must go. */
+/* The transport closes its device next, so even the registrations that are still in use must be unpinned. */
 static void finalize(mca_rcache_base_module_t *base)
 {
     struct module *const module = module_of(base);
 
-    delist(module);
+    pthread_rwlock_wrlock(&modules_lock);
+    LIST_REMOVE(module, link);
+    pthread_rwlock_unlock(&modules_lock);
     if (persistent_of(module))
         pincache_force_close(persistent_of(module));
     pincache_force_close(module->cache);
@@ -310,9 +303,9 @@ static void finalize(mca_rcache_base_module_t *base)
 }
 
 /*
- * Stable regions never merge. A merged region is pinned beside those of its parts that are in use, so where locked
- * memory is limited, a job that just fits with grdma might not fit. But no monitor watches a stable region, so they
- * are for Open MPI's own hooks alone.
+ * PINCACHE_STABLE serves here to turn merging off. A merged region is pinned beside those of its sources that are in
+ * use, so under a limit on locked memory, a job that just fits with grdma might not fit with merging. But no monitor
+ * watches a stable region, so the flag is safe only while Open MPI's own hooks tell us of unmaps.
  */
 static unsigned choose_kind(const struct module *module)
 {
@@ -347,7 +340,10 @@ static int start(struct module *module, const char *owner, const mca_rcache_base
         free(module->transport.resources.cache_name);
         return error;
     }
-    /* By now Open MPI has replaced the default of -1, unless its hooks are off. Then our monitor stands in for them. */
+    /*
+     * Open MPI has turned the default of -1 into a choice by now, unless its memory hooks are off. In that case our
+     * monitor does their job, so memory can stay pinned.
+     */
     if (opal_leave_pinned == -1 && module->monitor == PINCACHE_MONITOR_WIDE)
         opal_leave_pinned = 1;
     module->leave_pinned = opal_leave_pinned == 1 || opal_leave_pinned_pipeline;
@@ -379,7 +375,9 @@ mca_rcache_base_module_t *module_create(mca_rcache_base_component_t *component, 
         .rcache_evict = evict,
     };
     OBJ_CONSTRUCT(&module->base.lock, opal_mutex_t);
-    enlist(module);
+    pthread_rwlock_wrlock(&modules_lock);
+    LIST_INSERT_HEAD(&modules, module, link);
+    pthread_rwlock_unlock(&modules_lock);
     return &module->base;
 }
 

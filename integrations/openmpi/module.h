@@ -1,4 +1,4 @@
-/* A registration cache of Open MPI's, made of pincache's. Each transport asks for one for each of its devices. */
+/* An rcache module, Open MPI's interface to one cache, on pincache. A transport creates one for each of its devices. */
 #ifndef OPENMPI_MODULE_H
 #define OPENMPI_MODULE_H
 

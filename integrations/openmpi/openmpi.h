@@ -9,8 +9,9 @@
 #endif
 
 /*
- * 5.0 installs headers that include two which it does not install. Only a mutex's size matters here, and the component
- * checks that when it is loaded. The functions are named by inline ones that nothing calls.
+ * Open MPI 5.0's installed headers include two threading headers that it does not install, so we stand in for those.
+ * We depend only on the size of a mutex, which the component checks when it is loaded. The functions are declared only
+ * because Open MPI's inline functions mention them; nothing calls them.
  */
 #ifdef MCA_threads_mutex_base_include_HEADER
 #if !__has_include(MCA_threads_mutex_base_include_HEADER)

@@ -4,10 +4,9 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "base/compiler.h"
 #include "settings.h"
 
-/* What pin needs and a region cannot carry. Pin runs on the acquiring thread. */
+/* What pin() needs beyond the region. It runs on the acquiring thread, so a thread-local variable can carry this. */
 struct call {
     struct pincache *cache;
     const struct request *request;
@@ -82,7 +81,7 @@ static int unpin(void *context, const struct pincache_region *region)
 int registrations_open(struct transport *transport, const char *name, enum pincache_monitor monitor,
                        struct pincache **cache)
 {
-    /* No limit comes from RLIMIT_MEMLOCK, as some transports lock nothing. The others say when they are full. */
+    /* RLIMIT_MEMLOCK sets no limit here, as some transports lock nothing. With the others, a failed pin evicts. */
     const struct pincache_backend backend = {
         .struct_size = sizeof(backend),
         .name = name,
@@ -95,9 +94,9 @@ int registrations_open(struct transport *transport, const char *name, enum pinca
         .struct_size = sizeof(config),
         .backend = &backend,
         .monitor = monitor,
-        /* A transport need not be thread-safe unless the job asked for threads, so only the job's own may call it. */
+        /* A transport need not be thread-safe unless the job asked for threads, so no thread of ours may call it. */
         .reclaim = PINCACHE_RECLAIM_MANUAL,
-        /* Like grdma, cache all that the transport takes. PINCACHE_MAX_REGIONS fills only a field that is 0. */
+        /* No limit by default, as in grdma. PINCACHE_MAX_REGIONS applies only if this field is left 0. */
         .max_regions = settings_limit_regions() ? 0 : SIZE_MAX,
     };
 
@@ -133,7 +132,7 @@ int registration_make_direct(struct transport *transport, const struct request *
     return OPAL_SUCCESS;
 }
 
-/* One that the transport will not deregister stays on the list, so finalizing tries again. */
+/* If the transport fails to deregister it, the registration stays on the list, and finalizing tries again. */
 static int put_direct(struct registration *registration)
 {
     struct transport *const transport = registration->direct.transport;
@@ -162,11 +161,14 @@ static void put_transient(struct registration *registration)
     const mca_rcache_base_registration_t *const base = &registration->base;
     struct pincache *const cache = registration->transient.cache;
 
-    /* A user who arrives between the count and the invalidation holds a lease, and invalidates again in turn. */
+    /*
+     * Another thread may take the registration after the count reaches 0 and before we invalidate. Its lease keeps the
+     * region pinned, and its own put brings the count to 0 and invalidates again.
+     */
     if (atomic_fetch_sub_explicit(&registration->transient.users, 1, memory_order_relaxed) == 1)
         pincache_invalidate(cache, base->base, (size_t)(base->bound - base->base) + 1);
     pincache_release(atomic_load_explicit(&registration->lease, memory_order_relaxed));
-    /* Every user tries to unpin, as the last to be counted need not be the last to release. */
+    /* Every user tries to unpin, because the one that brought the count to 0 need not be the last to release. */
     pincache_progress(cache, UINT_MAX);
 }
 

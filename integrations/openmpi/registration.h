@@ -1,4 +1,4 @@
-/* Open MPI's registrations: those that are regions of a cache, and direct ones, which only the transport has seen. */
+/* Open MPI's registrations. Each is either a region of a cache or "direct": made by the transport, with no cache. */
 #ifndef OPENMPI_REGISTRATION_H
 #define OPENMPI_REGISTRATION_H
 
@@ -10,24 +10,26 @@
 
 #include "openmpi.h"
 
-/* What makes registrations. It is the backend's context. */
+#include "base/compiler.h"
+
+/* A transport's callbacks for registering and deregistering. This is the context of the caches' backend. */
 struct transport {
     mca_rcache_base_module_t *module;
     mca_rcache_base_resources_t resources;
     pthread_mutex_t lock;             /* for `direct` */
-    LIST_HEAD(, registration) direct; /* so that finalizing can end them */
+    LIST_HEAD(, registration) direct; /* the direct registrations, so that finalizing can unpin them */
 };
 
 /* What happens to a registration after its last user. */
 enum lifetime {
-    LIFETIME_LEASED,    /* its cache decides */
+    LIFETIME_LEASED,    /* it stays until its cache evicts or invalidates it */
     LIFETIME_TRANSIENT, /* it is shared while it is in use, and then removed from its cache and unpinned */
     LIFETIME_DIRECT,    /* it has one user and no cache, and is unpinned */
 };
 
 /* A region's handle. The transport's own fields follow `base`, up to its sizeof_reg. */
 struct registration {
-    /* What pincache_retain() gives for this region. Deregister is handed the registration, and no lease. */
+    /* The pointer that every pincache_retain() of this region returns. Deregister gets no lease, and releases this. */
     _Atomic(struct pincache_lease *) lease;
     enum lifetime lifetime;
     union {
@@ -43,12 +45,7 @@ struct registration {
     mca_rcache_base_registration_t base;
 };
 
-static inline struct registration *registration_of(mca_rcache_base_registration_t *base)
-{
-    return (struct registration *)((char *)base - offsetof(struct registration, base));
-}
-
-/* Open MPI's access flags as pincache's rights, or the reverse: only remote read and remote write trade places. */
+/* Convert Open MPI's access flags to pincache's rights, or back. The bits of remote read and write trade places. */
 static inline unsigned swap_rights(unsigned bits)
 {
     _Static_assert((int)MCA_RCACHE_ACCESS_LOCAL_WRITE == PINCACHE_LOCAL_WRITE &&
@@ -67,7 +64,7 @@ struct request {
     unsigned flags;        /* pincache's */
     uint32_t rcache_flags; /* Open MPI's, which the transport reads from the registration */
     uint64_t tag;          /* the id of a GPU's allocation, or 0 */
-    bool transient;
+    bool transient;        /* a new registration gets LIFETIME_TRANSIENT */
 };
 
 /* Open a cache of registrations with @transport, which must outlive it. Returns as pincache_open(). */
@@ -77,7 +74,7 @@ int registrations_open(struct transport *transport, const char *name, enum pinca
 /* Lease a region for @request. False if the cache or the transport refuses. */
 bool registrations_acquire(struct pincache *cache, const struct request *request, struct pincache_lease **lease);
 
-/* Ask the transport itself, with Open MPI's @access, for one use. Returns what the transport returns. */
+/* Make a direct registration, with Open MPI's @access flags. Returns the transport's result. */
 int registration_make_direct(struct transport *transport, const struct request *request, int32_t access,
                              mca_rcache_base_registration_t **made);
 
@@ -92,7 +89,10 @@ static inline mca_rcache_base_registration_t *registration_take(struct pincache_
     struct pincache_lease *const retained = pincache_retain(lease);
 
     pincache_release(lease);
-    /* Every thread would store the same value, and whoever passes a registration on orders it. */
+    /*
+     * Relaxed is enough: racing threads store the same value, and a caller that hands the registration to another
+     * thread synchronizes with that thread itself.
+     */
     if (!atomic_load_explicit(&registration->lease, memory_order_relaxed))
         atomic_store_explicit(&registration->lease, retained, memory_order_relaxed);
     if (registration->lifetime == LIFETIME_TRANSIENT)
@@ -106,7 +106,7 @@ int registration_put_slowly(struct registration *registration);
 /* End one use. Returns OPAL_SUCCESS, or the transport's error for a direct registration. */
 static inline int registration_put(mca_rcache_base_registration_t *base)
 {
-    struct registration *const registration = registration_of(base);
+    struct registration *const registration = CONTAINER_OF(base, struct registration, base);
 
     if (registration->lifetime != LIFETIME_LEASED)
         return registration_put_slowly(registration);

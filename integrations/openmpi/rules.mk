@@ -3,7 +3,7 @@ MPICC ?= mpicc
 COMPONENT := $(B)/openmpi/mca_rcache_grdma.so
 COMPONENT_SOURCES := $(wildcard integrations/openmpi/*.c)
 COMPONENT_CHECKS := $(wildcard integrations/openmpi/*/*.c integrations/openmpi/*/*/*.c)
-# Beside the libraries, as in the build directory, so that one rpath serves both.
+# The component is one directory below the libraries, installed as in the build, so the same rpath works in both places.
 COMPONENT_DIRECTORY = $(LIBDIR)/pincache-openmpi
 MPI_BUILD := $(B)/integrations/openmpi
 MPI_TESTS := openmpi $(addprefix $(MPI_BUILD)/,threads windows test_module no_invalidation.so) $(FAKE_CUDA)
@@ -22,7 +22,7 @@ PACKAGES_test-openmpi += $(PACKAGES_test-openmpi-host) $(PACKAGES_test-openmpi-g
 .PHONY: openmpi test-openmpi test-openmpi-host test-openmpi-guest bench-openmpi install-openmpi uninstall-openmpi
 openmpi: $(COMPONENT) $(B)/pincache-mpirun ## build the Open MPI component and pincache-mpirun (MPICC= picks the MPI)
 
-# It changes with the installation, and all that is compiled against Open MPI depends on it.
+# This file changes when MPICC leads to another installation, so that everything compiled against Open MPI is rebuilt.
 $(MPI_BUILD)/version: FORCE | $(filter setup,$(MAKECMDGOALS))
 	@mkdir -p $(@D)
 	@found=$$(integrations/openmpi/find-openmpi '$(MPICC)' && $(MPICC) --showme:incdirs) && \

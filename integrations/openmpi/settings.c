@@ -22,7 +22,7 @@ void settings_adopt(void)
     }
 }
 
-/* Case and blanks do not matter, and a variable that is not set says "". */
+/* Whether the variable @name holds @word, ignoring case and blanks. An unset variable counts as "". */
 static bool says(const char *name, const char *word)
 {
     const char *const value = getenv(name);

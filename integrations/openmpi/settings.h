@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* mpirun passes OMPI_* to other nodes, and pincache-mpirun has copied each PINCACHE_* there. Copy them back. */
+/* pincache-mpirun copies each PINCACHE_X to OMPI_PINCACHE_X, which mpirun passes to other nodes. Copy them back. */
 void settings_adopt(void);
 
 /* Whether pincache-run loaded the component. It turns Open MPI's memory hooks off, and serves UCX and libfabric too. */

@@ -13,10 +13,10 @@
 
 _Atomic uintptr_t call_sites[1 << CALL_SITE_BITS];
 
-/* What pincache-run put in PINCACHE_RUN. */
-static struct request {
+/* From PINCACHE_RUN, which pincache-run sets, and PINCACHE_LOG. */
+static struct settings {
     bool ucx, verbs, remote, quiet;
-} request;
+} parsed;
 
 static bool has_word(const char *list, const char *word)
 {
@@ -33,25 +33,25 @@ static void read_environment(void)
     const char *const given = secure_getenv("PINCACHE_RUN"), *const log = secure_getenv("PINCACHE_LOG");
     const char *const list = given ? given : "verbs";
 
-    request.ucx = has_word(list, "ucx");
-    request.verbs = has_word(list, "verbs");
-    request.remote = has_word(list, "remote");
-    request.quiet = log && strcasecmp(log, "off") == 0;
+    parsed.ucx = has_word(list, "ucx");
+    parsed.verbs = has_word(list, "verbs");
+    parsed.remote = has_word(list, "remote");
+    parsed.quiet = log && strcasecmp(log, "off") == 0;
 }
 
-/* Another library's constructor may call us before ours has run. */
-static const struct request *asked(void)
+/* Reads the environment at first use, because another library's constructor may call us before read_early() runs. */
+static const struct settings *settings(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, read_environment);
-    return &request;
+    return &parsed;
 }
 
-/* The program may change its environment. */
+/* Read the environment before the program can change it. */
 __attribute__((constructor)) static void read_early(void)
 {
-    asked();
+    settings();
 }
 
 void warning(const char *format, ...)
@@ -62,7 +62,7 @@ void warning(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
-    if (!asked()->quiet)
+    if (!settings()->quiet)
         fprintf(stderr, "pincache: %s\n", line);
 }
 
@@ -107,10 +107,10 @@ static enum caller classify(const void *return_address)
     const bool found = object_at(return_address, &object);
 
     if (found && is_ucx(&object))
-        return asked()->ucx ? CALLER_UCX : CALLER_PASSES;
-    if (!asked()->verbs || (found && always_passes(&object)))
+        return settings()->ucx ? CALLER_UCX : CALLER_PASSES;
+    if (!settings()->verbs || (found && always_passes(&object)))
         return CALLER_PASSES;
-    return asked()->remote ? CALLER_REMOTE : CALLER_PLAIN;
+    return settings()->remote ? CALLER_REMOTE : CALLER_PLAIN;
 }
 
 enum caller caller_identify(const void *return_address)
@@ -122,16 +122,16 @@ enum caller caller_identify(const void *return_address)
     return caller;
 }
 
-void caller_check_for_hidden_stack(const void *return_address)
+void caller_warn_of_embedded_ucx(const void *return_address)
 {
     static _Atomic(const void *) last_checked;
     struct object object;
 
-    if (!asked()->ucx || caller_at(return_address) == CALLER_REMOTE || !object_at(return_address, &object) ||
+    if (!settings()->ucx || caller_at(return_address) == CALLER_REMOTE || !object_at(return_address, &object) ||
         is_ucx(&object) || always_passes(&object) ||
         atomic_exchange_explicit(&last_checked, object.segments, memory_order_relaxed) == object.segments)
         return;
-    /* This is the name of a function that UCX's messages carry, so it survives strip. */
+    /* UCX's log messages contain this function's name as a string, so it is there even in a stripped file. */
     if (object_has_text(&object, "uct_ib_md_open"))
         warning("%s has UCX linked into it, whose cache is off, and cannot be told from a plain verbs program; give "
                 "pincache-run --remote to cache its registrations, or --skip ucx",

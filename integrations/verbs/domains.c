@@ -14,20 +14,13 @@
 
 _Atomic(struct domain *) domain_buckets[DOMAIN_BUCKETS];
 
-/* Guards the lists, and keeps a cache from being closed while it is flushed. */
+/* Serializes changes to the table, and keeps a cache from being closed while it is flushed. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static void lock(void)
-{
-    pthread_mutex_lock(&mutex);
-}
-
-static void unlock(void)
-{
-    pthread_mutex_unlock(&mutex);
-}
-
-/* A fork does not wait for the mutex, whose holder may be waiting for the library's own fork handlers. */
+/*
+ * The child resets the mutex. To lock it before the fork could deadlock: its holder may be closing a cache, and waiting
+ * for a lock that libpincache's own fork handlers have taken.
+ */
 static void reset_in_child(void)
 {
     pthread_mutex_init(&mutex, NULL);
@@ -39,8 +32,8 @@ __attribute__((constructor)) static void prepare_for_fork(void)
 }
 
 /*
- * The verbs backend is loaded only now, from beside this library. To link it would load the system's libibverbs into
- * every process, ahead of the one that the program's own search path leads to.
+ * Load the verbs backend from this library's directory. If we linked with it instead, every process would load the
+ * system's libibverbs, ahead of the one that the program's own search path leads to.
  */
 static __typeof__(pincache_verbs_open) *load_backend(void)
 {
@@ -56,26 +49,31 @@ static __typeof__(pincache_verbs_open) *load_backend(void)
     return backend ? dlsym(backend, "pincache_verbs_open") : NULL;
 }
 
-static bool marks_pages;
+static bool fork_init_found;
 
-/* ibv_is_fork_initialized() does not tell on kernels that need no such help, but only madvise() would refuse this. */
-static void mark_an_unmapped_page(void)
+/*
+ * ibv_is_fork_initialized() cannot tell us: on recent kernels it says only that the call is not needed. So we ask
+ * libibverbs to mark an unmapped page MADV_DONTFORK. After ibv_fork_init() it calls madvise(), which fails. Before, it
+ * does nothing and succeeds.
+ */
+static void test_for_fork_init(void)
 {
-    marks_pages = real()->dontfork_range && real()->dontfork_range((void *)sysconf(_SC_PAGESIZE), 1);
+    fork_init_found = real()->dontfork_range && real()->dontfork_range((void *)sysconf(_SC_PAGESIZE), 1);
 }
 
 /*
- * After ibv_fork_init(), a child lacks the pages of every region, so one that is kept or widened would show.
+ * After ibv_fork_init(), a child lacks the pages of every registered region. With a cache it would also lack pages that
+ * the program has deregistered or never registered, so plain callers get no cache then.
  *
- * We ask once: libibverbs counts even a failed mark, and would accept a second. The answer cannot change, as
- * ibv_fork_init() fails after the question, as it does after the registration that is about to be made.
+ * We test only once, because libibverbs remembers even a mark that failed, and a second test would succeed. The answer
+ * cannot change later: the test makes any later ibv_fork_init() fail, as the registration that follows it would anyway.
  */
-static bool hides_regions_from_children(void)
+static bool fork_init_was_called(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, mark_an_unmapped_page);
-    return marks_pages;
+    pthread_once(&once, test_for_fork_init);
+    return fork_init_found;
 }
 
 static bool is_cacheable(enum caller caller, unsigned access)
@@ -83,7 +81,7 @@ static bool is_cacheable(enum caller caller, unsigned access)
     /* libibverbs refuses these rights without local write, which the cache would add. */
     if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) && !(access & IBV_ACCESS_LOCAL_WRITE))
         return false;
-    if (caller == CALLER_PLAIN && (access & REMOTE_RIGHTS || hides_regions_from_children()))
+    if (caller == CALLER_PLAIN && (access & REMOTE_RIGHTS || fork_init_was_called()))
         return false;
     if (caller != CALLER_UCX && !real()->redirected) {
         warning("this system does not let libibverbs's symbols be redirected, so plain verbs calls are not cached");
@@ -121,7 +119,9 @@ static struct pincache *open_cache(struct ibv_pd *pd, enum caller caller, unsign
     return cache;
 }
 
-/* It holds no lock, since it may be called by a constructor and takes the dynamic linker's. Of two racers, one closes.
+/*
+ * This holds no lock of ours. It takes the dynamic linker's lock, and a constructor that holds that one may call us, so
+ * the two could deadlock. If two threads race, each opens a cache, and the loser closes its own.
  */
 struct pincache *domain_open_cache(struct domain *domain, enum caller caller, unsigned access)
 {
@@ -146,7 +146,7 @@ struct pincache *domain_open_cache(struct domain *domain, enum caller caller, un
 
 void domain_add(struct ibv_pd *pd)
 {
-    lock();
+    pthread_mutex_lock(&mutex);
     struct domain *const first = atomic_load_explicit(domain_bucket(pd), memory_order_relaxed), *domain = first;
 
     while (domain && atomic_load_explicit(&domain->pd, memory_order_relaxed))
@@ -158,14 +158,14 @@ void domain_add(struct ibv_pd *pd)
     }
     if (domain) {
         domain->context = pd->context;
-        /* Whatever hands @pd to another thread orders this. */
+        /* Relaxed is enough: the program synchronizes with any thread to which it hands @pd. */
         atomic_store_explicit(&domain->pd, pd, memory_order_relaxed);
     }
-    unlock();
+    pthread_mutex_unlock(&mutex);
 }
 
-/* Returns false if a cache is busy, and then the entry stays. A cache that a fork inherited is just forgotten. */
-static bool retire(struct domain *domain, int (*close_cache)(struct pincache *))
+/* Returns false, and keeps the entry, if a cache is busy. A cache that was inherited over a fork is just dropped. */
+static bool close_and_forget(struct domain *domain, int (*close_cache)(struct pincache *))
 {
     for (size_t caller = 0; caller < CALLER_PASSES; caller++) {
         for (size_t set = 0; set < ACCESS_SETS; set++) {
@@ -184,29 +184,28 @@ static bool retire(struct domain *domain, int (*close_cache)(struct pincache *))
 
 int domain_remove(const struct ibv_pd *pd)
 {
-    lock();
+    pthread_mutex_lock(&mutex);
     struct domain *const domain = domain_find(pd);
-    const int error = !domain ? -ENOENT : retire(domain, pincache_close) ? 0 : -EBUSY;
+    const int error = !domain ? -ENOENT : close_and_forget(domain, pincache_close) ? 0 : -EBUSY;
 
-    unlock();
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
 /* Call with the mutex held. */
-#define FOR_EACH_DOMAIN(each)                                                                                      \
-    for (size_t bucket = 0; bucket < DOMAIN_BUCKETS; bucket++)                                                     \
-        for (struct domain * (each) = atomic_load_explicit(&domain_buckets[bucket], memory_order_relaxed); (each); \
-             (each) = (each)->next)
+static struct domain *first_in_bucket(size_t bucket)
+{
+    return atomic_load_explicit(&domain_buckets[bucket], memory_order_relaxed);
+}
 
 void domains_remove_all(const struct ibv_context *context)
 {
-    lock();
-    FOR_EACH_DOMAIN(domain)
-    {
-        if (domain->context == context)
-            retire(domain, pincache_force_close);
-    }
-    unlock();
+    pthread_mutex_lock(&mutex);
+    for (size_t bucket = 0; bucket < DOMAIN_BUCKETS; bucket++)
+        for (struct domain *domain = first_in_bucket(bucket); domain; domain = domain->next)
+            if (domain->context == context)
+                close_and_forget(domain, pincache_force_close);
+    pthread_mutex_unlock(&mutex);
 }
 
 static bool flush(struct domain *domain)
@@ -228,11 +227,10 @@ bool domains_flush(void)
 {
     bool any = false;
 
-    lock();
-    FOR_EACH_DOMAIN(domain)
-    {
-        any |= flush(domain);
-    }
-    unlock();
+    pthread_mutex_lock(&mutex);
+    for (size_t bucket = 0; bucket < DOMAIN_BUCKETS; bucket++)
+        for (struct domain *domain = first_in_bucket(bucket); domain; domain = domain->next)
+            any |= flush(domain);
+    pthread_mutex_unlock(&mutex);
     return any;
 }

@@ -2,11 +2,12 @@
  * The caches of each protection domain: one for each kind of caller and set of rights, opened at first use, so that
  * nobody is given a key with a right that they did not ask for.
  *
- * Only domains that came from our ibv_alloc_pd() are known. A program that found that call by dlsym() will free the
- * domain in the same way, so nothing may be kept in it.
+ * Only domains that came from our ibv_alloc_pd() have caches. A program that got the real ibv_alloc_pd() from dlsym()
+ * may have got the real ibv_dealloc_pd() too, and that would fail if we kept idle regions in the domain.
  *
- * Readers take no lock. Entries are never freed, only reused, and a program may not free a domain while it registers
- * memory there, so an entry that matches stays valid for the call.
+ * The domains are in a hash table, whose readers take no lock. An entry is never freed, only reused, so a walk is
+ * always safe. An entry that matches stays valid for the call, as a program may not free a domain while it registers
+ * memory there.
  */
 #ifndef PRELOAD_DOMAINS_H
 #define PRELOAD_DOMAINS_H
@@ -63,16 +64,16 @@ static inline struct pincache *domain_cache(struct domain *domain, enum caller c
     return atomic_load_explicit(&domain->caches[caller][access_set(access)], memory_order_acquire);
 }
 
-/* Open that cache. NULL if such registrations are not to be cached, or cannot be. */
+/* Open the cache that domain_cache() did not find. NULL if such registrations are not to be cached, or cannot be. */
 struct pincache *domain_open_cache(struct domain *domain, enum caller caller, unsigned access);
 
-/* If memory has run out, @pd stays unknown, and nothing is cached in it. */
+/* Enter @pd in the table. If memory has run out, it stays unknown, and nothing is cached in it. */
 void domain_add(struct ibv_pd *pd);
 
 /* Close the caches of @pd and forget it. Return: 0, -ENOENT if it is unknown, or -EBUSY if a proxy is still out. */
 int domain_remove(const struct ibv_pd *pd);
 
-/* Close the caches of all the domains of @context, whatever is still out, and forget those domains. */
+/* Close the caches of all the domains of @context, even if proxies are still out, and forget those domains. */
 void domains_remove_all(const struct ibv_context *context);
 
 /* Unpin every idle region. Returns whether any cache is open. */

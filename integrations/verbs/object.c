@@ -51,7 +51,7 @@ static bool file_has_text(int file, size_t start, size_t end, const char *text)
     return false;
 }
 
-/* It reads the file: in memory, ASan forbids the gaps between constants. */
+/* This searches the file and not the loaded image, where ASan poisons the gaps between constants. */
 bool object_has_text(const struct object *object, const char *text)
 {
     const int file = open(*object->path ? object->path : "/proc/self/exe", O_RDONLY | O_CLOEXEC);

@@ -8,7 +8,7 @@
 
 struct object {
     const char *path; /* empty for the executable */
-    uintptr_t bias;
+    uintptr_t bias;   /* added to an address in the file to get the address in memory */
     const ElfW(Phdr) * segments;
     size_t segment_count;
 };
@@ -16,10 +16,10 @@ struct object {
 /* Find the object that @address lies in. The result is valid while that object stays loaded. */
 bool object_at(const void *address, struct object *object);
 
-/* Its segment of this @type that holds @address, or NULL. */
+/* The segment of @object of this @type that holds @address, or NULL. */
 const ElfW(Phdr) * object_segment(const struct object *object, unsigned type, const void *address);
 
-/* Whether @text occurs in its read-only segments. */
+/* Whether @text occurs in the read-only segments of @object. */
 bool object_has_text(const struct object *object, const char *text);
 
 #endif

@@ -1,8 +1,8 @@
 /*
  * libpincache-preload: the calls of libibverbs that pincache-run puts in front of the real ones.
  *
- * A registration that a cache can serve gets a proxy, which holds a lease. Everything else goes to the real call, which
- * has the last word and sets errno.
+ * A registration that a cache can serve gets a proxy, which holds a lease. Everything else goes to the real call, and
+ * the caller gets its result and its errno.
  */
 #include <errno.h>
 
@@ -13,19 +13,22 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* A program can reach us with no libibverbs loaded, by a weak reference or dlsym(RTLD_DEFAULT). */
+/* Make the real call, or give @failure. A weak reference or dlsym() can reach us while no libibverbs is loaded. */
 #define REAL_OR(failure, name, ...) (real()->name ? real()->name(__VA_ARGS__) : (errno = ENOSYS, (failure)))
 
-/* Idle regions count against RLIMIT_MEMLOCK and the device's limits, so a call that fails for room gets a second try.
- */
-#define REAL_WITH_ROOM(name, ...)                               \
-    ({                                                          \
-        __auto_type made = REAL_OR(NULL, name, __VA_ARGS__);    \
-        !made &&made_room() ? real()->name(__VA_ARGS__) : made; \
+/* Make a real call that creates an object. If the device is full, unpin the idle regions and try once more. */
+#define REAL_WITH_RETRY(name, ...)                                     \
+    ({                                                                 \
+        __auto_type made = REAL_OR(NULL, name, __VA_ARGS__);           \
+        made || !flush_for_retry() ? made : real()->name(__VA_ARGS__); \
     })
 
-/* A cache whose own pin is refused makes room by itself, in its siblings too. bnxt_re says EIO when it is full. */
-static bool made_room(void)
+/*
+ * Idle regions count against RLIMIT_MEMLOCK and the device's limits, so unpin them if errno says that one of those was
+ * reached; bnxt_re says so with EIO. Returns whether to repeat the call. A cache's own pin is not repeated, because
+ * that cache evicts by itself, from its siblings too.
+ */
+static bool flush_for_retry(void)
 {
     const int error = errno;
     const bool flushed =
@@ -35,7 +38,7 @@ static bool made_room(void)
     return flushed;
 }
 
-/* UCX's own cache is off, so it must not go without ours in silence. */
+/* pincache-run has turned UCX's own cache off, so the user must be told if UCX does not get ours. */
 static NOINLINE void warn_of_unknown_domain(enum caller caller)
 {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
@@ -61,7 +64,7 @@ static ALWAYS_INLINE struct pincache *cache_for(const void *return_address, cons
     return likely(cache) ? cache : domain_open_cache(domain, caller, access);
 }
 
-/* A proxy for this registration, or NULL if it is for the real call. */
+/* A proxy for this registration, or NULL if it must go to the real call. */
 static ALWAYS_INLINE struct ibv_mr *register_cached(const void *return_address, struct ibv_pd *pd, void *addr,
                                                     size_t length, unsigned access)
 {
@@ -85,7 +88,7 @@ EXPORTED struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 {
     struct ibv_mr *const mr = register_cached(__builtin_return_address(0), pd, addr, length, (unsigned)access);
 
-    return likely(mr) ? mr : REAL_WITH_ROOM(reg_mr, pd, addr, length, access);
+    return likely(mr) ? mr : REAL_WITH_RETRY(reg_mr, pd, addr, length, access);
 }
 
 EXPORTED struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, int access)
@@ -94,7 +97,7 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t le
                                   ? register_cached(__builtin_return_address(0), pd, addr, length, (unsigned)access)
                                   : NULL;
 
-    return likely(mr) ? mr : REAL_WITH_ROOM(reg_mr_iova, pd, addr, length, iova, access);
+    return likely(mr) ? mr : REAL_WITH_RETRY(reg_mr_iova, pd, addr, length, iova, access);
 }
 
 EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access)
@@ -102,9 +105,10 @@ EXPORTED struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t l
     struct ibv_mr *const mr =
         iova == (uintptr_t)addr ? register_cached(__builtin_return_address(0), pd, addr, length, access) : NULL;
 
-    return likely(mr) ? mr : REAL_WITH_ROOM(reg_mr_iova2, pd, addr, length, iova, access);
+    return likely(mr) ? mr : REAL_WITH_RETRY(reg_mr_iova2, pd, addr, length, iova, access);
 }
 
+/* Deregister a real region: @mr itself if @proxy is NULL, or else the one that ibv_rereg_mr() gave the proxy. */
 static NOINLINE int deregister_uncached(struct ibv_mr *mr, struct proxy *proxy)
 {
     const int error = REAL_OR(ENOSYS, dereg_mr, proxy ? proxy->own : mr);
@@ -127,11 +131,14 @@ EXPORTED int ibv_dereg_mr(struct ibv_mr *mr)
     return 0;
 }
 
-/* A real region for @proxy to keep. Its old memory may be gone, if the caller is moving it to @addr. */
+/*
+ * Make a real region that equals @proxy, for ibv_rereg_mr() to change. If the caller is moving the region to @addr, the
+ * old memory may be unmapped already; then register the new range instead.
+ */
 static struct ibv_mr *register_own(const struct proxy *proxy, int flags, void *addr, size_t length, int access)
 {
     struct ibv_pd *const pd = proxy->mr.pd;
-    struct ibv_mr *const same = REAL_WITH_ROOM(reg_mr, pd, proxy->mr.addr, proxy->mr.length, (int)proxy->access);
+    struct ibv_mr *const same = REAL_WITH_RETRY(reg_mr, pd, proxy->mr.addr, proxy->mr.length, (int)proxy->access);
 
     if (same || !(flags & IBV_REREG_MR_CHANGE_TRANSLATION))
         return same;
@@ -181,12 +188,12 @@ EXPORTED struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
     if (pd) {
         domain_add(pd);
-        caller_check_for_hidden_stack(__builtin_return_address(0));
+        caller_warn_of_embedded_ucx(__builtin_return_address(0));
     }
     return pd;
 }
 
-/* The domain is forgotten first: once it is freed, another thread may be given its address. */
+/* Forget the domain before the real call frees it, because another thread's new domain may then get its address. */
 EXPORTED int ibv_dealloc_pd(struct ibv_pd *pd)
 {
     const int removal = domain_remove(pd);
@@ -209,15 +216,15 @@ EXPORTED int ibv_close_device(struct ibv_context *context)
 EXPORTED struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
                                       struct ibv_comp_channel *channel, int comp_vector)
 {
-    return REAL_WITH_ROOM(create_cq, context, cqe, cq_context, channel, comp_vector);
+    return REAL_WITH_RETRY(create_cq, context, cqe, cq_context, channel, comp_vector);
 }
 
 EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-    return REAL_WITH_ROOM(create_qp, pd, qp_init_attr);
+    return REAL_WITH_RETRY(create_qp, pd, qp_init_attr);
 }
 
 EXPORTED struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-    return REAL_WITH_ROOM(create_srq, pd, srq_init_attr);
+    return REAL_WITH_RETRY(create_srq, pd, srq_init_attr);
 }

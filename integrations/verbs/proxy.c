@@ -8,7 +8,10 @@ enum { LATER_CHUNKS = 24 };
 struct proxy first_chunk[FIRST_CHUNK];
 THREAD_LOCAL struct magazine magazine;
 
-/* Each is twice as long as the one before. Whatever hands a proxy to another thread orders the store of its chunk. */
+/*
+ * Each chunk is twice as long as the one before. Relaxed accesses are enough: a thread needs to see a chunk only if it
+ * has a proxy from there, and it got that through the depot's mutex or through the program's own synchronization.
+ */
 static _Atomic(struct proxy *) later_chunks[LATER_CHUNKS];
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* guards the depot */
@@ -82,19 +85,19 @@ static void spill(unsigned count)
     lock();
     for (struct proxy *proxy; count && (proxy = magazine.first); count--) {
         magazine.first = proxy->next;
-        magazine.room++;
+        magazine.vacancies++;
         proxy->next = depot.free;
         depot.free = proxy;
     }
     unlock();
 }
 
-/* A later destructor may use the magazine again. It then finds no room, and arms this one once more. */
+/* A later destructor may use the magazine again. It then takes a slow path, which sets this destructor once more. */
 static void at_thread_exit(void *unused)
 {
     (void)unused;
     spill(MAGAZINE);
-    magazine.room = 0;
+    magazine.vacancies = 0;
 }
 
 static void prepare_process(void)
@@ -108,14 +111,14 @@ static void prepare_empty_magazine(void)
     pthread_once(&once, prepare_process);
     if (have_exit_key)
         pthread_setspecific(exit_key, &magazine);
-    magazine.room = MAGAZINE;
+    magazine.vacancies = MAGAZINE;
 }
 
 bool magazine_refill(void)
 {
     prepare_empty_magazine();
     lock();
-    for (struct proxy *proxy; magazine.room > MAGAZINE / 2 && (proxy = depot_take()); magazine.room--) {
+    for (struct proxy *proxy; magazine.vacancies > MAGAZINE / 2 && (proxy = depot_take()); magazine.vacancies--) {
         proxy->next = magazine.first;
         magazine.first = proxy;
     }
@@ -123,7 +126,7 @@ bool magazine_refill(void)
     return magazine.first != NULL;
 }
 
-void magazine_make_room(void)
+void magazine_make_vacancies(void)
 {
     if (magazine.first)
         spill(MAGAZINE / 2);

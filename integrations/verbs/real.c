@@ -6,7 +6,7 @@
  * the loaded libibverbs prevent that:
  *
  * - The real ibv_reg_mr() jumps to ibv_reg_mr_iova2() through the PLT, and so into our wrapper, which cannot tell it
- *   from a call by the program. We bind that slot to the real function, so the real calls return only real regions.
+ *   from a call by the program. We bind that GOT entry to the real function, so real calls return only real regions.
  * - The symbols of the calls that consume a region, a domain or a device are pointed at our wrappers, which take real
  *   objects too. A program may thus register through one route and deregister through the other.
  */
@@ -27,7 +27,10 @@ static bool same_object(const void *one, const void *other)
     return dladdr(one, &first) && dladdr(other, &second) && first.dli_fbase == second.dli_fbase;
 }
 
-/* Before glibc 2.36, dlsym(RTLD_NEXT) gives the oldest version. dlvsym() would skip another preloaded wrapper. */
+/*
+ * Neither look-up is right alone. Before glibc 2.36, dlsym(RTLD_NEXT) gives a symbol's oldest version. dlvsym() gives
+ * the right version, but would skip another preloaded wrapper. So dlsym() picks the object, and dlvsym() the version.
+ */
 static void *find_in(void *scope, const char *name, const char *version)
 {
     void *const any = dlsym(scope, name), *const exact = dlvsym(scope, name, version);
@@ -43,7 +46,7 @@ static void *find(void *library, const char *name, const char *version)
     return next || !library ? next : find_in(library, name, version);
 }
 
-/* The global scope gives our wrappers. */
+/* Point libibverbs's symbol at our wrapper, which is what the global scope has under that name. */
 #define REDIRECT(name) rebind_export(calls->name, dlsym(RTLD_DEFAULT, "ibv_" #name))
 
 static bool redirect(const struct real *calls)
@@ -53,9 +56,11 @@ static bool redirect(const struct real *calls)
 }
 
 /*
- * No lock is held here, since a caller may be a constructor that holds the dynamic linker's. Each thread looks the
- * calls up for itself. The first to finish publishes its table before it redirects any symbol, so a thread that found a
- * redirected symbol is never the first.
+ * This holds no lock of ours. It takes the dynamic linker's lock, and a constructor that holds that one may call us, so
+ * the two could deadlock. Instead each racing thread looks the calls up for itself, and the first to finish wins.
+ *
+ * Thread B may look up a symbol that the winner A has already redirected, and so find our own wrapper. But A publishes
+ * its table before it redirects anything. So B then sees A's table, and uses that and not its own.
  */
 static const struct real *resolve(void)
 {

@@ -30,7 +30,7 @@ struct real {
 #define AS_MEMBER(name, version) __typeof__(ibv_##name) *(name);
     REAL_CALLS(AS_MEMBER)
 #undef AS_MEMBER
-    bool redirected; /* a proxy cannot reach the real calls, however the program finds them */
+    bool redirected; /* libibverbs has been patched as real.c describes, so no proxy can reach a real call */
 };
 
 /* Never NULL. The first call after libibverbs was loaded takes the dynamic linker's lock. */

@@ -9,7 +9,10 @@
 
 #include "object.h"
 
-/* The protection that the dynamic linker left on @page, which holds @word. It rounds both ends of RELRO down. */
+/*
+ * The protection that the dynamic linker left on @page, which holds @word. The linker rounds both ends of RELRO down to
+ * a page, so a page is read-only if its last byte is in RELRO.
+ */
 static int protection_of(const struct object *object, const void *word, const char *page, size_t page_size)
 {
     const unsigned flags = object_segment(object, PT_LOAD, word)->p_flags;
@@ -19,7 +22,7 @@ static int protection_of(const struct object *object, const void *word, const ch
     return PROT_READ | (flags & PF_W ? PROT_WRITE : 0) | (flags & PF_X ? PROT_EXEC : 0);
 }
 
-/* Other threads may be using the page, so it keeps its rights meanwhile, and the word changes in one store. */
+/* Other threads may be using the page. So we only add write access to it, and change the word in one atomic store. */
 static bool overwrite(const void *word, uintptr_t value)
 {
     const size_t page_size = (size_t)sysconf(_SC_PAGESIZE);

@@ -10,14 +10,14 @@
 
 /*
  * libfabric's OFI_MR_NOCACHE, in the bits that fabric.h leaves to providers. It keeps a registration out of the
- * provider's own cache, which could otherwise answer a pin with the pages that we have just seen go.
+ * provider's own cache, which could otherwise answer a pin with a stale registration of pages that were unmapped.
  */
 #define SKIP_PROVIDER_CACHE (1ULL << 60)
 
-/* Keys that fit a provider's 32 bits, above those that programs count from 0 and below those of ofi_rxm. */
+/* Our keys fit in 32 bits. They are above those of programs, which count from 0, and below those of ofi_rxm. */
 enum { FIRST_KEY = 1 << 30, KEY_COUNT = 1 << 30, KEY_TRIES = 1024 };
 
-/* A later libfabric reads fields that these headers lack, if the program asked for its API. It must find zeros. */
+/* A newer libfabric reads fields that our headers lack, if the program asked for the newer API. They must be zero. */
 struct padded_attr {
     struct fi_mr_attr attr;
     uint64_t later_fields[16];
@@ -30,7 +30,7 @@ static uint64_t access_for(unsigned rights)
            (rights & (PINCACHE_REMOTE_WRITE | PINCACHE_REMOTE_ATOMIC) ? FI_REMOTE_WRITE : 0);
 }
 
-/* Register under a key that is free. A provider that picks its own keys ignores ours. */
+/* Register, and try the next key while the provider says that one is taken. With FI_MR_PROV_KEY it ignores ours. */
 static int register_with_key(struct fid_domain *domain, struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **mr)
 {
     static _Atomic uint32_t next_key;
@@ -56,6 +56,7 @@ static int fabric_pin(void *context, struct pincache_region *region)
         padded.attr.device = kind->device;
     }
     int error = register_with_key(domain, &padded.attr, SKIP_PROVIDER_CACHE, &mr);
+    /* Some providers refuse a flag that they do not know. */
     if (error == -FI_EBADFLAGS || error == -FI_EINVAL)
         error = register_with_key(domain, &padded.attr, 0, &mr);
     if (!error)
@@ -78,7 +79,7 @@ static uint64_t fabric_key(void *context, const struct pincache_region *region)
 int fabric_open(struct fid_domain *domain, const struct pincache_config *config,
                 uint64_t (*key)(void *context, const struct pincache_region *region), struct pincache **cache)
 {
-    /* No limit comes from RLIMIT_MEMLOCK, as some providers lock nothing. The others say when they are full. */
+    /* RLIMIT_MEMLOCK sets no limit here, as some providers lock nothing. With the others, a failed pin evicts. */
     struct pincache_backend backend = {
         .struct_size = sizeof(backend),
         .name = "libfabric",
@@ -95,7 +96,7 @@ int fabric_open(struct fid_domain *domain, const struct pincache_config *config,
     const int error = backend_config(&ours, config, &backend);
     if (error)
         return error;
-    /* A program that serializes its calls of the domain must not find a sibling's thread in it. */
+    /* Such a program may serialize its calls to the domain, so a sibling cache must not unpin from another thread. */
     if (ours.reclaim == PINCACHE_RECLAIM_MANUAL)
         backend.flags |= PINCACHE_BACKEND_OWN_THREADS;
     return pincache_open(&ours, cache);

@@ -4,7 +4,7 @@
 
 #include <pincache/fabric.h>
 
-/* As pincache_fabric_open(), but pincache_acquire_keyed() gives what @key says of a region. */
+/* As pincache_fabric_open(), but pincache_acquire_keyed() returns the value that @key gave for the region. */
 int fabric_open(struct fid_domain *domain, const struct pincache_config *config,
                 uint64_t (*key)(void *context, const struct pincache_region *region), struct pincache **cache);
 

@@ -8,8 +8,7 @@
 
 #include "fabric/site.h"
 #include "fake_verbs/fake_verbs.h"
-#include "support/harness.h"
-#include "support/null_backend.h"
+#include "support/recorder.h"
 
 #define REMOTE (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
 #define NO_CACHE (1ULL << 60)
@@ -31,7 +30,7 @@ static int open_domain(void **state)
     return site_open_fake(&site);
 }
 
-/* The device refuses to end a protection domain that has regions, so every test checks that the idle ones go first. */
+/* The device refuses to free a protection domain that has regions. So this checks that the hook unpins idle ones. */
 static int close_domain(void **state)
 {
     (void)state;
@@ -62,7 +61,7 @@ static uint32_t key_after_close(struct fid_mr *mr)
     return key;
 }
 
-static uint32_t use(const void *addr, size_t length, uint64_t access)
+static uint32_t key_of_use(const void *addr, size_t length, uint64_t access)
 {
     return key_after_close(registered(addr, length, access));
 }
@@ -75,29 +74,16 @@ static unsigned rights_of(uint32_t key)
     return region.access;
 }
 
-/* The hook's caches cache nothing where no monitor works. */
-static void need_monitor(void)
-{
-    const struct pincache_backend backend = {sizeof(backend), .pin = pin_nothing, .unpin = unpin_nothing};
-    const struct pincache_config config = {sizeof(config), &backend, .monitor = PINCACHE_MONITOR_KERNEL};
-    struct pincache *cache;
-    const int error = pincache_open(&config, &cache);
-
-    if (error)
-        lacks("monitor", error);
-    assert_int_equal(pincache_close(cache), 0);
-}
-
 TEST(test_all_three_calls_share_one_registration)
 {
     const struct iovec part = {memory + 100, PAGE};
-    /* A later libfabric would read a longer struct, were the request passed on. */
+    /* The array is padding: if the request were passed on, a later libfabric would read a longer struct. */
     const struct fi_mr_attr attr[4] = {{.mr_iov = &part, .iov_count = 1, .access = FI_SEND}};
     struct fid_mr *mr;
 
-    need_monitor();
-    const uint32_t key = use(memory, 4 * PAGE, FI_SEND | FI_RECV);
-    assert_int_equal(use(memory + PAGE, 10, FI_READ), key);
+    require_monitor();
+    const uint32_t key = key_of_use(memory, 4 * PAGE, FI_SEND | FI_RECV);
+    assert_int_equal(key_of_use(memory + PAGE, 10, FI_READ), key);
     assert_int_equal(fi_mr_regv(site.domain, &part, 1, FI_WRITE, 0, 0, 0, &mr, NULL), 0);
     assert_int_equal(key_after_close(mr), key);
     assert_int_equal(fi_mr_regattr(site.domain, attr, 0, &mr), 0);
@@ -110,7 +96,7 @@ TEST(test_each_caller_gets_its_own_context)
     struct fid_mr *mrs[2];
     int contexts[2];
 
-    need_monitor();
+    require_monitor();
     for (size_t i = 0; i < 2; i++)
         assert_int_equal(fi_mr_reg(site.domain, memory, PAGE, FI_SEND, 0, 0, 0, &mrs[i], &contexts[i]), 0);
     assert_non_null(fi_mr_desc(mrs[0]));
@@ -126,25 +112,25 @@ TEST(test_each_caller_gets_its_own_context)
 
 TEST(test_no_key_has_a_remote_right_that_was_not_asked_for)
 {
-    need_monitor();
+    require_monitor();
     for (int round = 0; round < 2; round++) {
-        assert_int_equal(rights_of(use(memory, PAGE, FI_REMOTE_READ | FI_REMOTE_WRITE)) & REMOTE, REMOTE);
-        assert_int_equal(rights_of(use(memory, PAGE, FI_REMOTE_WRITE)) & REMOTE, IBV_ACCESS_REMOTE_WRITE);
-        assert_int_equal(rights_of(use(memory, PAGE, FI_REMOTE_READ)) & REMOTE, IBV_ACCESS_REMOTE_READ);
-        assert_int_equal(rights_of(use(memory, PAGE, FI_RECV)), IBV_ACCESS_LOCAL_WRITE);
+        assert_int_equal(rights_of(key_of_use(memory, PAGE, FI_REMOTE_READ | FI_REMOTE_WRITE)) & REMOTE, REMOTE);
+        assert_int_equal(rights_of(key_of_use(memory, PAGE, FI_REMOTE_WRITE)) & REMOTE, IBV_ACCESS_REMOTE_WRITE);
+        assert_int_equal(rights_of(key_of_use(memory, PAGE, FI_REMOTE_READ)) & REMOTE, IBV_ACCESS_REMOTE_READ);
+        assert_int_equal(rights_of(key_of_use(memory, PAGE, FI_RECV)), IBV_ACCESS_LOCAL_WRITE);
     }
     assert_int_equal(registrations(), 4);
 }
 
 TEST(test_replaced_memory_gets_a_new_key)
 {
-    need_monitor();
-    const uint32_t stale = use(memory, 4 * PAGE, FI_SEND);
+    require_monitor();
+    const uint32_t stale = key_of_use(memory, 4 * PAGE, FI_SEND);
 
     assert_int_equal(syscall(SYS_munmap, memory, 4 * PAGE), 0);
     map_again(memory, 4 * PAGE);
     memset(memory, 2, 4 * PAGE);
-    assert_int_not_equal(use(memory, 4 * PAGE, FI_SEND), stale);
+    assert_int_not_equal(key_of_use(memory, 4 * PAGE, FI_SEND), stale);
 }
 
 TEST(test_truncated_shared_memory_gets_a_new_key)
@@ -155,13 +141,13 @@ TEST(test_truncated_shared_memory_gets_a_new_key)
     char *const shared = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     assert_ptr_not_equal(shared, MAP_FAILED);
     *shared = 1;
-    const uint32_t stale = use(shared, PAGE, FI_SEND);
+    const uint32_t stale = key_of_use(shared, PAGE, FI_SEND);
 
     /* Only the hooks can see a truncation, so only with them is such memory cached. */
-    assert_int_equal(use(shared, PAGE, FI_SEND) == stale, getenv("TEST_HOOKS") != NULL);
+    assert_int_equal(key_of_use(shared, PAGE, FI_SEND) == stale, getenv("TEST_HOOKS") != NULL);
     assert_int_equal(ftruncate(file, 0) || ftruncate(file, (off_t)PAGE), 0);
     *shared = 2;
-    assert_int_not_equal(use(shared, PAGE, FI_SEND), stale);
+    assert_int_not_equal(key_of_use(shared, PAGE, FI_SEND), stale);
     assert_int_equal(munmap(shared, PAGE) || close(file), 0);
 }
 
@@ -174,7 +160,7 @@ TEST(test_what_is_not_understood_reaches_the_provider)
     assert_false(fake_verbs_find(key_after_close(mr), NULL));
     assert_int_equal(fi_mr_reg(site.domain, memory, 100, FI_SEND, 8, 0, 0, &mr, NULL), 0);
     assert_false(fake_verbs_find(key_after_close(mr), NULL));
-    assert_false(fake_verbs_find(use(memory, 100, FI_SEND | FI_COLLECTIVE), NULL));
+    assert_false(fake_verbs_find(key_of_use(memory, 100, FI_SEND | FI_COLLECTIVE), NULL));
     assert_int_equal(fi_mr_regv(site.domain, two, 2, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
     assert_int_equal(fake_verbs_counts().regions, 0);
 }
@@ -195,8 +181,8 @@ TEST(test_what_is_over_a_limit_reaches_the_provider)
     struct fid_mr *const held = registered(memory, 64 << 10, FI_SEND);
     unsetenv("PINCACHE_MAX_BYTES");
 
-    assert_false(fake_verbs_find(use(memory, 128 << 10, FI_SEND), NULL));
-    assert_false(fake_verbs_find(use(memory + (128 << 10), 1, FI_SEND), NULL));
+    assert_false(fake_verbs_find(key_of_use(memory, 128 << 10, FI_SEND), NULL));
+    assert_false(fake_verbs_find(key_of_use(memory + (128 << 10), 1, FI_SEND), NULL));
     key_after_close(held);
 }
 
@@ -205,8 +191,8 @@ TEST(test_idle_regions_give_way_when_the_device_is_full)
     struct fid_mr *mr;
 
     fake_verbs_set(&(struct fake_verbs_settings){.max_bytes = 16 * PAGE});
-    use(memory, 16 * PAGE, FI_REMOTE_READ);
-    use(memory + 20 * PAGE, 16 * PAGE, FI_RECV);
+    key_of_use(memory, 16 * PAGE, FI_REMOTE_READ);
+    key_of_use(memory + 20 * PAGE, 16 * PAGE, FI_RECV);
     /* As ofi_rxm registers its own buffers. */
     assert_int_equal(fi_mr_reg(site.domain, memory + 40 * PAGE, 16 * PAGE, FI_RECV, 0, 0, NO_CACHE, &mr, NULL), 0);
     key_after_close(mr);
@@ -214,27 +200,34 @@ TEST(test_idle_regions_give_way_when_the_device_is_full)
 
 TEST(test_a_domain_with_an_open_region_is_busy_and_stays_usable)
 {
-    need_monitor();
-    use(memory, PAGE, FI_SEND);
+    require_monitor();
+    key_of_use(memory, PAGE, FI_SEND);
     struct fid_mr *const mr = registered(memory, PAGE, FI_REMOTE_READ);
 
     assert_int_equal(fi_close(&site.domain->fid), -FI_EBUSY);
     assert_true(fake_verbs_find((uint32_t)fi_mr_key(mr), NULL));
-    assert_true(fake_verbs_find(use(memory, PAGE, FI_SEND), NULL));
+    assert_true(fake_verbs_find(key_of_use(memory, PAGE, FI_SEND), NULL));
     key_after_close(mr);
+}
+
+/* Pin through @cache, and close it. If the hook had cached the pin too, the device would still have the region. */
+static void check_that_nothing_outlives(struct pincache *cache)
+{
+    struct pincache_lease *lease;
+
+    assert_int_equal(pincache_acquire(cache, memory, PAGE, 0, &lease), 0);
+    pincache_release(lease);
+    assert_int_equal(pincache_close(cache), 0);
+    assert_int_equal(fake_verbs_counts().regions, 0);
 }
 
 TEST(test_the_backend_is_not_cached_twice)
 {
     const struct pincache_config config = {sizeof(config), .monitor = PINCACHE_MONITOR_HOST};
-    struct pincache_lease *lease;
     struct pincache *cache;
 
     assert_int_equal(pincache_fabric_open(site.domain, &config, &cache), 0);
-    assert_int_equal(pincache_acquire(cache, memory, PAGE, 0, &lease), 0);
-    pincache_release(lease);
-    assert_int_equal(pincache_close(cache), 0);
-    assert_int_equal(fake_verbs_counts().regions, 0);
+    check_that_nothing_outlives(cache);
 }
 
 static int pin_as_open_mpi_does(void *context, struct pincache_region *region)
@@ -256,20 +249,16 @@ TEST(test_another_backends_pin_is_not_cached_twice)
     const struct pincache_backend backend = {sizeof(backend), .pin = pin_as_open_mpi_does,
                                              .unpin = unpin_as_open_mpi_does};
     const struct pincache_config config = {sizeof(config), &backend, .monitor = PINCACHE_MONITOR_HOST};
-    struct pincache_lease *lease;
     struct pincache *cache;
 
     assert_int_equal(pincache_open(&config, &cache), 0);
-    assert_int_equal(pincache_acquire(cache, memory, PAGE, 0, &lease), 0);
-    pincache_release(lease);
-    assert_int_equal(pincache_close(cache), 0);
-    assert_int_equal(fake_verbs_counts().regions, 0);
+    check_that_nothing_outlives(cache);
 }
 
 TEST(test_each_cache_is_named_for_its_domain_and_its_rights)
 {
     setenv("PINCACHE_STATS", "1", 1);
-    use(memory, PAGE, FI_REMOTE_READ);
+    key_of_use(memory, PAGE, FI_REMOTE_READ);
     unsetenv("PINCACHE_STATS");
     capture_begin();
     const int error = site_close(&site);
@@ -285,7 +274,7 @@ static void *close_batch(void *batch)
 {
     struct fid_mr *const *const mrs = batch;
 
-    use(memory, PAGE, FI_SEND);
+    key_of_use(memory, PAGE, FI_SEND);
     for (size_t i = 0; i < BATCH; i++)
         key_after_close(mrs[i]);
     return NULL;

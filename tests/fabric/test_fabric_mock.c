@@ -20,7 +20,6 @@ static char *memory;
 static struct {
     uint64_t registrations;
     counter open;
-    struct fid_mr *last_mr;
     struct iovec last_range;
     struct fi_mr_attr last_attr;
     uint64_t last_flags;
@@ -48,7 +47,7 @@ static int mock_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t
     mock.last_attr = *attr;
     mock.last_range = *attr->mr_iov;
     mock.last_flags = flags;
-    mock.last_mr = *mr = calloc(1, sizeof(**mr));
+    *mr = calloc(1, sizeof(**mr));
     CHECK(*mr);
     **mr = (struct fid_mr){{FI_CLASS_MR, attr->context, &ops}, *mr, ++mock.registrations};
     tally(&mock.open);
@@ -69,7 +68,7 @@ static int mock_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static struct fi_ops fid_ops = {sizeof(fid_ops), .close = succeed, .bind = mock_bind};
 
-/* As a later libfabric's may be, it is longer than the headers say. */
+/* This table is longer than the headers say, as that of a later libfabric may be. */
 static struct longer_table {
     struct fi_ops_mr known;
     size_t later;
@@ -121,7 +120,7 @@ static int close_domain(void **state)
     return fi_close(&domain.fid) || fi_close(&fabric.fid) || get(&mock.open);
 }
 
-/* Register and close. Returns which of the provider's registrations served it, or 0 if that was passed on as it is. */
+/* Register and close. Returns the number of the cached registration that served it, or 0 if the hook passed it on. */
 static uint64_t use_as(struct fi_mr_attr attr, void *addr, size_t length, uint64_t flags)
 {
     struct fid_mr *mr;
@@ -221,7 +220,7 @@ TEST(test_an_authorization_key_is_the_providers)
     assert_int_equal(use_as((struct fi_mr_attr){.auth_key_size = 1, .auth_key = &(uint8_t){7}}, memory, PAGE, 0), 0);
 }
 
-/* A program written for an API before 1.10 has no such field. */
+/* In a program written for an API before 1.10, struct fi_mr_attr has no iface field. */
 TEST(test_without_fi_hmem_the_iface_means_nothing)
 {
     open_domain("verbs", SHAREABLE, 0, 0);

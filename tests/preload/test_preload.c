@@ -40,7 +40,7 @@ static void begin(void)
     registered_before = fake_verbs_counts().registrations;
 }
 
-/* The fake device, like a real one, keeps a domain that still has a region. */
+/* The fake device, like a real one, refuses to free a domain that still has a region. */
 static void end(void)
 {
     CHECK(ibv_dealloc_pd(pd) == 0 && ibv_close_device(context) == 0);
@@ -53,6 +53,7 @@ static uint64_t registrations(void)
     return fake_verbs_counts().registrations - registered_before;
 }
 
+/* The device's region that has @key. */
 static struct fake_verbs_region behind(uint32_t key)
 {
     struct fake_verbs_region region;

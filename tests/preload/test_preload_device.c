@@ -133,8 +133,7 @@ TEST(test_a_window_binds_only_to_a_region_that_allows_it)
     end();
 }
 
-/* Not every device has this call, so the answer is compared with that for a region that is never cached.
- */
+/* Not every device supports ibv_rereg_mr(), so the result is compared with that for a region that is never cached. */
 TEST(test_reregistering_gets_the_devices_answer)
 {
     begin();

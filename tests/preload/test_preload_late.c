@@ -31,7 +31,7 @@ TEST(test_without_libibverbs_a_call_fails_cleanly)
     assert_null(dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD));
 }
 
-/* As NCCL does. The real ibv_reg_mr() jumps into our ibv_reg_mr_iova2(), and must not get a proxy. */
+/* NCCL is such a program. The real ibv_reg_mr() jumps into our ibv_reg_mr_iova2(), and must not get a proxy. */
 TEST(test_a_program_that_looks_up_every_call_gets_real_regions)
 {
     struct ibv_context *const context = open_first_device();

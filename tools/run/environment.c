@@ -30,7 +30,7 @@ void die(int status, const char *format, ...)
     exit(status);
 }
 
-static bool speaks_for_the_job(void)
+static bool is_rank_0_or_alone(void)
 {
     static const char *const ranks[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
 
@@ -48,7 +48,7 @@ void warn(const char *format, ...)
     const char *const log = value_of("PINCACHE_LOG");
     va_list arguments;
 
-    if (!speaks_for_the_job() || (log && strcasecmp(log, "off") == 0))
+    if (!is_rank_0_or_alone() || (log && strcasecmp(log, "off") == 0))
         return;
     va_start(arguments, format);
     say(format, arguments);
@@ -138,7 +138,7 @@ static void add(const char *name, const char *separators, const char *item, bool
     if (!old)
         set(name, item);
     else if (list_has(old, separators, item))
-        set(name, text("%s", old));
+        set(name, text("%s", old)); /* unchanged, but --dry-run must print it */
     else
         set(name, text("%s%c%s", in_front ? item : old, separators[0], in_front ? old : item));
 }

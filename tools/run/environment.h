@@ -9,7 +9,7 @@ enum { STATUS_FAILED = 125, STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127 };
 
 __attribute__((format(printf, 2, 3))) _Noreturn void die(int status, const char *format, ...);
 
-/* One rank speaks for a job that may have thousands, and none if PINCACHE_LOG is off. */
+/* Print a warning, unless PINCACHE_LOG is off. A job may have thousands of ranks, so only rank 0 prints it. */
 __attribute__((format(printf, 1, 2))) void warn(const char *format, ...);
 
 /* A new string, which lives until the exec. */
@@ -18,15 +18,18 @@ __attribute__((format(printf, 1, 2), returns_nonnull)) char *text(const char *fo
 /* The variable's value, or NULL if it is unset or empty. */
 const char *value_of(const char *name);
 
+/* Whether @value is one of the words for "off" that the stacks accept. */
 bool means_no(const char *value);
+
+/* Whether @item is in @list, which may be NULL, and is split at any of the @separators. */
 bool list_has(const char *list, const char *separators, const char *item);
 
 void set(const char *name, const char *value);
 
-/* Set it unless the user has. */
+/* Set the variable unless the user has set it. */
 void set_default(const char *name, const char *value);
 
-/* Set it, and warn if the user had asked for something else. @stack is what --skip takes to leave it alone. */
+/* Set the variable. If the user had set it otherwise, warn, and suggest --skip @stack. */
 void overrule(const char *name, const char *value, const char *stack);
 
 /* Add @item to the list in a variable, unless it is there. The first of the @separators joins them. */

@@ -32,11 +32,11 @@ static const char usage[] =
     "The exit status is PROGRAM's; or 125 if pincache-run fails, 126 if PROGRAM cannot be run,\n"
     "and 127 if it is not found.\n";
 
-/* Open MPI is first, as it may start a process, which should not get the preloaded libraries. */
+/* Open MPI comes first: serve_openmpi() may run ompi_info, which should not get the libraries that the rest preload. */
 static const struct stack {
     const char *name;
     bool (*serve)(const char *libraries);
-    bool has_cache;
+    bool has_cache; /* of its own, which serve() turns off */
 } stacks[] = {
     {"openmpi", serve_openmpi, true},
     {"ucx", serve_ucx, true},
@@ -170,7 +170,7 @@ static bool changes_identity(int file)
                                          (status.st_mode & S_ISGID && status.st_gid != getgid()));
 }
 
-/* The variables are set all the same, for the programs that this one may start. */
+/* This only warns. The variables are still set, because the program may start others that can be preloaded into. */
 static void warn_if_nothing_can_be_preloaded(const char *name)
 {
     const int file = open_program(name);
@@ -184,7 +184,7 @@ static void warn_if_nothing_can_be_preloaded(const char *name)
     close(file);
 }
 
-/* PINCACHE_RUN tells our libraries whom to serve. */
+/* Set the variables of each stack that is not skipped, and list those stacks in PINCACHE_RUN for our libraries. */
 static void serve_stacks(const struct options *options, const char *libraries)
 {
     const char *const outer = value_of("PINCACHE_RUN");

@@ -18,8 +18,7 @@ static bool has_file(const char *directory, const char *file)
     return access(text("%s/%s", directory, file), R_OK) == 0;
 }
 
-/* The directory beside the libraries that holds @file, or NULL. It is @name in a build, and pincache-@name installed.
- */
+/* The subdirectory of @libraries for the stack @name, or NULL if it lacks @file. Once installed, it has a prefix. */
 static const char *find_part(const char *libraries, const char *name, const char *file)
 {
     const char *const directory = text("%s/%s%s", libraries, INSTALLED ? "pincache-" : "", name);
@@ -27,12 +26,12 @@ static const char *find_part(const char *libraries, const char *name, const char
     return has_file(directory, file) ? directory : NULL;
 }
 
-/* Ours go in front of the user's, so that they wrap a preloaded allocator or libibverbs too. */
+/* Put @file in front of the user's LD_PRELOAD, so that it also wraps a preloaded allocator or libibverbs. */
 static bool preload(const char *libraries, const char *file)
 {
     if (!has_file(libraries, file))
         return false;
-    /* LD_PRELOAD is split at spaces too, and has no quoting. */
+    /* LD_PRELOAD cannot hold a path with a space. For such a directory, give it a bare file name to search for. */
     if (strchr(libraries, ' '))
         prepend("LD_LIBRARY_PATH", ":", libraries);
     prepend("LD_PRELOAD", ": ", strchr(libraries, ' ') ? file : text("%s/%s", libraries, file));
@@ -78,13 +77,13 @@ bool serve_ucx(const char *libraries)
     overrule("UCX_IB_REG_METHODS", "direct", "ucx"); /* the same, before UCX 1.16 */
     overrule("UCX_MEM_EVENTS", "n", "ucx");
     overrule("OMPI_MCA_opal_common_ucx_opal_mem_hooks", "0", "ucx");
-    /* With its cache off, UCX reckons that each registration is dear, and copies instead. These are a cache's costs. */
+    /* With its cache off, UCX expects registration to be slow, and copies instead. Tell it the cost of a hit. */
     set_default("UCX_IB_MEM_REG_OVERHEAD", "180ns");
     set_default("UCX_IB_MEM_REG_GROWTH", "0");
-    /* After ibv_fork_init(), each region that is kept splits its mapping, and the program's mremap() of that fails. */
+    /* After ibv_fork_init(), a cached region splits its mapping in parts, and an mremap() of the whole then fails. */
     if (kernel_copies_pinned_pages_at_fork())
         set_default("UCX_IB_FORK_INIT", "no");
-    /* No one version knows all of the above. */
+    /* Every version of UCX would warn about some variable above that it does not know. */
     set_default("UCX_WARN_UNUSED_ENV_VARS", "n");
     return true;
 }
@@ -100,7 +99,10 @@ static void add_if_it_has_providers(const char *directory)
         closedir(files);
 }
 
-/* FI_PROVIDER_PATH replaces libfabric's own search: the dynamic linker's path, and "libfabric" beside the library. */
+/*
+ * Setting FI_PROVIDER_PATH turns off libfabric's own search for providers, so add what that search would have found. It
+ * covers the dynamic linker's path, and the directory "libfabric" beside the library.
+ */
 static void keep_default_providers(void)
 {
     const char *const user = value_of("LD_LIBRARY_PATH");
@@ -158,12 +160,15 @@ static const char *component_version(const char *directory)
     return version;
 }
 
-/* Open MPI 5's launcher tells its version. Otherwise it is that on PATH, where 4.1's launcher puts its own. */
+/*
+ * The version of the Open MPI that runs the job, or NULL. The launcher of 5.0 sets a variable. That of 4.1 does not,
+ * but it puts its own directory on PATH, so we ask the ompi_info that is found there.
+ */
 static const char *running_version(void)
 {
     if (value_of("OMPI_VERSION"))
         return value_of("OMPI_VERSION");
-    /* MPICH's launcher, under which the question would only cost time. */
+    /* Under MPICH's launcher, running ompi_info would only cost time. */
     if (value_of("MPI_LOCALRANKID") && !value_of("OMPI_COMM_WORLD_SIZE"))
         return NULL;
     /* NOLINTNEXTLINE(cert-env33-c): the command is a constant, and is meant to be found on PATH. */
@@ -187,10 +192,10 @@ static void load_component(const char *directory, const char *version)
 {
     const char *const path = mca_parameter("mca_base_component_path"), *const rcache = mca_parameter("rcache");
 
-    /* Open MPI stops at the first directory that does not exist, so the user's comes last. */
+    /* Open MPI stops at the first directory that does not exist, so ours must come before the user's. */
     set("OMPI_MCA_opal_mca_base_component_path", text("%s", path ? path : "SYSTEM_DEFAULT:USER_DEFAULT"));
     prepend("OMPI_MCA_opal_mca_base_component_path", ":", directory);
-    /* 5.0 has grdma built in, and it must give way. */
+    /* Open MPI 5.0 has grdma built in. Exclude it, so that our component can take its name. */
     if (version[0] == '4')
         return;
     if (rcache && rcache[0] != '^')
@@ -202,8 +207,9 @@ static void load_component(const char *directory, const char *version)
 }
 
 /*
- * The patcher rewrites libc's calls, which would put our hooks out of force under UCX and libfabric too. Without it,
- * Open MPI makes no cache at all if it was told to leave memory pinned, so that choice is left to our component.
+ * Turn off Open MPI's patcher. It rewrites libc's calls, which would put our hooks out of force, for UCX and libfabric
+ * too. But if leave_pinned is on and there is no patcher, Open MPI refuses to create any cache. So we also reset
+ * leave_pinned to its default of -1, and our component turns it on later.
  */
 static void stop_memory_hooks(void)
 {
@@ -220,6 +226,10 @@ static void stop_memory_hooks(void)
     }
 }
 
+/*
+ * If our component is missing or for another version, Open MPI is left alone, unless the job was started by Open MPI's
+ * mpirun. Then the patcher must go all the same, for the sake of UCX and libfabric, and ob1 is left with no cache.
+ */
 bool serve_openmpi(const char *libraries)
 {
     const char *const directory = find_part(libraries, "openmpi", "mca_rcache_grdma.so");

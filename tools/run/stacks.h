@@ -1,8 +1,9 @@
 /*
  * What each stack must be told, so that it gives up its own cache and memory hooks and takes ours.
  *
- * @libraries is the directory of our libraries. Each function returns whether its stack will get our cache. If the part
- * for it was not built, it says so, and leaves that stack's cache on.
+ * @libraries is the directory of our libraries. Each function returns whether its stack will get our cache. If our
+ * library for that stack was not built, the function warns and leaves the stack's own cache on. Open MPI differs; see
+ * serve_openmpi() in stacks.c.
  */
 #ifndef RUN_STACKS_H
 #define RUN_STACKS_H

@@ -18,7 +18,7 @@ struct fake_cuda_allocation {
     uint64_t id; /* never used again */
 };
 
-/* No other thread may call the driver meanwhile. */
+/* No other thread may call the driver during these two. */
 void fake_cuda_allocate(void *base, size_t length, enum fake_cuda_kind kind);
 void fake_cuda_free_all(void);
 

@@ -1,8 +1,8 @@
 /*
  * test_module [grdma]: the calls of a module, as a transport makes them. Run it as one rank.
  *
- * With "grdma" it runs only the tests of what both caches promise. Passing under plain mpirun shows that they are
- * right about Open MPI's own.
+ * With "grdma" it runs only the tests of what both caches promise. Running those under plain mpirun shows that they
+ * describe the real grdma.
  */
 #include "integrations/openmpi/openmpi.h"
 
@@ -25,7 +25,7 @@ enum {
 typedef mca_rcache_base_module_t module;
 typedef mca_rcache_base_registration_t registration;
 
-/* What a transport makes of a registration. */
+/* A registration, extended with the fields of the mock transport. */
 struct key {
     registration base;
     uint64_t serial; /* 0 once it is unpinned */
@@ -68,7 +68,7 @@ static int unpin(void *context, registration *base)
     return OPAL_SUCCESS;
 }
 
-/* The name and the resources go at once, as they do in the transports. */
+/* The name and the resources are destroyed right after the call, as in the real transports. A module must copy them. */
 static module *create(const char *name)
 {
     mca_rcache_base_resources_t resources = {strdup(name), &device, sizeof(struct key), pin, unpin};
@@ -401,7 +401,7 @@ TEST(test_a_failed_unpin_is_tried_again)
     assert_int_equal(get(&device.unpins), 1);
 }
 
-/* The transport is given [base, base + length) for it, which its deregister unpins. */
+/* Check that this request reaches the transport as [base, base + length), and that its deregister unpins it. */
 static void check_direct(char *addr, size_t size, uint32_t flags, int32_t access, char *base, size_t length)
 {
     const uint64_t unpins = get(&device.unpins);
@@ -464,7 +464,7 @@ TEST(test_what_a_cache_cannot_hold_is_left_to_the_transport)
     check_direct(page(8), PAGE, 0, ANY, page(8), PAGE);
 }
 
-/* The address stands for a GPU's, which the CPU cannot read. */
+/* Returns an address that stands for GPU memory, which the CPU cannot read. */
 static char *set_up_gpu(void)
 {
     device.reads_nothing = true;
@@ -611,7 +611,10 @@ TEST(test_regions_merge_where_locked_memory_is_unlimited)
     assert_true(largest > 1);
 }
 
-/* Each thread renews a page of its own and marks it, and all use one more. Another thread deregisters that one. */
+/*
+ * Each thread discards, marks and registers a page of its own, and checks that the key has the new mark. All threads
+ * also register one common page, and swap those registrations, so that another thread deregisters them.
+ */
 static void churn(struct crew *crew, size_t index)
 {
     _Atomic(registration *) *const passed = crew->shared;

@@ -72,7 +72,7 @@ static void check(const struct worker *worker, const uint8_t *buffer, int length
     }
 }
 
-/* One buffer sends and receives, which takes different rights. */
+/* The same buffer is sent from and received into, which need different rights. */
 static void move_by_send(const struct worker *worker, uint8_t *buffer, int length, unsigned step)
 {
     for (int sender = 0; sender < 2; sender++) {
@@ -203,7 +203,7 @@ int main(int argc, char **argv)
     rounds = setting("TEST_ROUNDS", 12);
     greatest = setting("TEST_KIB", 1024) * KIB;
     require(argc > 1 && threads > 0 && threads <= MAX_THREADS && rounds > 0 && greatest > 0, "other arguments");
-    /* Or glibc would soon keep freed blocks for itself, and their pages would never change. */
+    /* Without this, glibc would soon keep freed blocks for itself, and their pages would never change. */
     mallopt(M_MMAP_THRESHOLD, 64 * KIB);
 
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);

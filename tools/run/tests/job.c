@@ -21,7 +21,7 @@ enum { MAX_THREADS = 8, WORDS = BUFFER_BYTES / sizeof(uint64_t) };
 
 static int rank, rounds;
 
-/* A thread of each rank, which talk to each other under one tag. */
+/* One thread's half of an exchange. It talks to the other rank's thread that has the same tag. */
 struct stream {
     const struct way *way;
     int tag;
@@ -31,7 +31,7 @@ struct stream {
     pthread_t thread;
 };
 
-/* There may be more threads than CPUs. */
+/* Yield while waiting, as there may be more threads than CPUs. */
 static void wait_for(MPI_Request *request)
 {
     for (int done = 0; MPI_Test(request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done;)
@@ -137,7 +137,7 @@ static void run_named(const char *name, int threads)
     MUST(known);
 }
 
-/* A rank that leaves must owe its peer no acknowledgement. */
+/* Keep the transport making progress for a while, so that this rank does not exit while its peer awaits an ACK. */
 static void let_the_transport_settle(void)
 {
     int found;

@@ -26,7 +26,8 @@ messages() {
     awk -v kind="$1" '/messages were/ { sum += kind == "corrupt" ? $2 : $4 } END { print sum + 0 }' out
 }
 
-# corrupt_on_stock COMMAND...: it is ended once it has told, as stock UCX can hang or crash on its way out.
+# corrupt_on_stock COMMAND...: the job finds corrupt messages. We kill it once it has printed its result, because stock
+# UCX can hang or crash while it exits.
 corrupt_on_stock() {
     : >out
     timeout -k 5 400 "$@" >>out 2>err &
@@ -50,7 +51,7 @@ right_with_hits() {
     (($(total hits ' rank=0 ') * 3 >= $(messages sent) && $(total hits ' rank=1 ') * 3 >= $(messages sent)))
 }
 
-# stack MPI TRANSPORT
+# stack MPI TRANSPORT: the job gets corrupt messages on the stock stack, and none in any way under pincache-run.
 stack() {
     mpi_command "$1" "$2"
     corrupt_on_stock "${mpi[@]}" "$programs/job-$1" 2 2 "$unseen_way"
@@ -74,7 +75,7 @@ sanitized() {
     lacks Sanitizer err
 }
 
-# outgrows_memlock MPI TRANSPORT: 30 MiB of buffers under a limit of 24, which binds root too without CAP_IPC_LOCK.
+# outgrows_memlock MPI TRANSPORT: 30 MiB of buffers under a limit of 24. Without CAP_IPC_LOCK, it binds root too.
 outgrows_memlock() {
     mpi_command "$1" "$2"
     job "${mpi[@]}" prlimit --memlock=$((24 << 20)) setpriv --bounding-set -ipc_lock \
@@ -113,7 +114,8 @@ ucx_perftest() {
     (($(total hits) >= 20))
 }
 
-# It registers one buffer once, so there is nothing to hit. libfabric's userfaultfd monitor would lock ours out of it.
+# fi_pingpong registers one buffer once, so there is nothing to hit. We ask for libfabric's userfaultfd monitor, which
+# pincache-run must overrule: it would lock our monitor out of the buffer, which would then count as uncached.
 fi_pingpong() {
     FI_MR_CACHE_MONITOR=userfaultfd pair 47592 "${run[@]}" fi_pingpong -p "$FI_PROVIDER" -e rdm -S 1048576 -I 5 -c
     has '^1m +5 ' out
@@ -121,7 +123,7 @@ fi_pingpong() {
     (($(total uncached) == 0))
 }
 
-# This too registers once. Its remote key is cached only on request.
+# ib_write_bw also registers only once. It asks for remote rights, so it reaches a cache only under --remote.
 perftest() {
     local options=(-d rxe0 -x 1 -s 65536 -n 20 -F)
     pair 18515 "${run[@]}" ib_write_bw "${options[@]}"

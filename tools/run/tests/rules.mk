@@ -3,7 +3,7 @@ RUN_BUILD := $(B)/run
 JOB_SOURCES := tools/run/tests/job.c tools/run/tests/ways.c
 JOB_DEPENDS := $(JOB_SOURCES) tools/run/tests/ways.h $(B)/flags
 
-# Open MPI comes with MPICH, and has the higher priority among Debian's alternatives, so mpicc and mpirun stay its.
+# Open MPI is always installed with MPICH. Debian's alternatives prefer it, so mpicc and mpirun remain Open MPI's.
 PACKAGES_demo-mpi += libopenmpi-dev openmpi-bin libfabric-dev guest
 PACKAGES_test-run += $(PACKAGES_demo-mpi) mpich libmpich-dev netpipe-openmpi perftest ucx-utils libfabric-bin \
     $(CLANG_PACKAGES)

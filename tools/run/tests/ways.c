@@ -41,7 +41,7 @@ static void by_madvise(struct buffer *buffer)
     MUST(madvise(buffer->bytes, BUFFER_BYTES, MADV_DONTNEED) == 0);
 }
 
-/* Only the kernel sees these, and the guest's can tell us only on x86-64. */
+/* Only the kernel monitor sees these two ways, and the guest's kernel supports that monitor only on x86-64. */
 #ifdef __x86_64__
 /* A system call that no hook can see, as inside libc, a sanitizer's allocator or Go's runtime. */
 static long inline_call(long number, void *addr, size_t length, long third)

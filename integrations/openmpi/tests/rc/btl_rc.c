@@ -45,7 +45,7 @@ struct completion {
     void *context, *data;
 };
 
-/* The wr_id of all that is posted: a packet, or if `done.call` is set an RDMA operation on `segment`. */
+/* Every send request's wr_id points to one of these: a packet or, if `done.call` is set, RDMA on `segment`. */
 struct operation {
     mca_btl_base_descriptor_t descriptor;
     mca_btl_base_segment_t segment;
@@ -87,7 +87,7 @@ static int unpin(void *context, mca_rcache_base_registration_t *base)
     return OPAL_SUCCESS;
 }
 
-/* Open MPI would copy the data instead, and the test would pass without RDMA. */
+/* A failure ends the job. If it were returned, Open MPI would copy the data, and the test would pass without RDMA. */
 static keys *register_memory(mca_btl_base_module_t *btl, endpoint *peer, void *addr, size_t size, uint32_t flags)
 {
     const int32_t access = (int32_t)flags & MCA_RCACHE_ACCESS_ANY;

@@ -20,7 +20,7 @@ void link_open(struct link *link, const struct device *device, struct ibv_cq *cq
 void link_connect(const struct link *link, const struct device *device, uint32_t peer_number);
 void link_close(const struct link *link);
 
-/* Offer @packet, of this link's inbox, for the next to arrive in. Its address is the wr_id. */
+/* Post @packet, a buffer in this link's inbox, as a receive. Its address is the wr_id. */
 void link_expect(const struct link *link, const char *packet);
 
 #endif
