@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 /* Print a line on stderr, unless @said is set already or PINCACHE_LOG is "off". */
@@ -16,7 +16,7 @@ __attribute__((format(printf, 2, 3))) static inline void warn_once(atomic_flag *
     char text[512];
     va_list arguments;
 
-    if ((level && strcmp(level, "off") == 0) || atomic_flag_test_and_set_explicit(said, memory_order_relaxed))
+    if ((level && strcasecmp(level, "off") == 0) || atomic_flag_test_and_set_explicit(said, memory_order_relaxed))
         return;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
