@@ -4,8 +4,6 @@
  * libc maps and unmaps the memory behind its blocks where no wrapper sees. That needs no wrapper: the pages under a
  * live block cannot go, so it is enough to know when a block begins and when it ends.
  */
-#include "hooks/blocks.h"
-
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>

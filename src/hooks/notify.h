@@ -24,6 +24,9 @@ void lose_pages(uintptr_t first, size_t length);
 
 /* Before a block goes back to the allocator. */
 void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size);
+
+/* In blocks.c: see watch_frees in struct hooks_shared. */
+bool watch_frees(bool on);
 #pragma GCC visibility pop
 
 static inline bool validating(void)

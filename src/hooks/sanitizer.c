@@ -1,11 +1,12 @@
 #include "hooks/sanitizer.h"
 
+#include "hooks/next.h"
 #include "hooks/notify.h"
 
-extern int sanitizer_owns(const volatile void *block) SANITIZER_CALL("__sanitizer_get_ownership");
+extern int sanitizer_owns(const volatile void *block) RUNTIME_SYMBOL("__sanitizer_get_ownership");
 extern int sanitizer_install(void (*on_malloc)(const volatile void *block, size_t size),
                              void (*on_free)(const volatile void *block))
-    SANITIZER_CALL("__sanitizer_install_malloc_and_free_hooks");
+    RUNTIME_SYMBOL("__sanitizer_install_malloc_and_free_hooks");
 
 static void on_malloc(const volatile void *block, size_t size)
 {

@@ -8,15 +8,10 @@
 #ifndef HOOKS_SANITIZER_H
 #define HOOKS_SANITIZER_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/sanitizer.h"
 
-#include "hooks/next.h"
-
-#define SANITIZER_CALL(name) __asm__(name) __attribute__((weak)) EXPORTED
-
-extern size_t sanitizer_block_size(const volatile void *block) SANITIZER_CALL("__sanitizer_get_allocated_size");
-extern void *asan_fake_stack(void) SANITIZER_CALL("__asan_get_current_fake_stack");
+extern size_t sanitizer_block_size(const volatile void *block) RUNTIME_SYMBOL("__sanitizer_get_allocated_size");
+extern void *asan_fake_stack(void) RUNTIME_SYMBOL("__asan_get_current_fake_stack");
 
 /* Whether a sanitizer's allocator is in the process. */
 static inline bool sanitized(void)

@@ -1,5 +1,4 @@
 /* The one symbol through which the library finds the hooks. */
-#include "hooks/blocks.h"
 #include "hooks/next.h"
 #include "hooks/notify.h"
 

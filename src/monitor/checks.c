@@ -12,8 +12,8 @@
  */
 #include <ck_pr.h>
 
-#include "monitor/monitor.h"
 #include "monitor/state.h"
+#include "monitor/uffd.h"
 
 /* The monitor's thread needs microseconds, once it gets a CPU. */
 #define SETTLE_LIMIT (20 * MILLISECOND)
@@ -46,7 +46,7 @@ static bool kernel_clears(uintptr_t addr, size_t length)
     return traffic == UFFD_IDLE;
 }
 
-static bool event_spares(const struct event *event, uintptr_t first, uintptr_t last)
+static bool event_spares(const struct event_buffer *event, uintptr_t first, uintptr_t last)
 {
     /* Acquire, so that the phase is read again after them. */
     const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_acquire);
@@ -67,7 +67,7 @@ static bool thread_clears(uintptr_t first, uintptr_t last)
     /* Not wait_pause(), which yields: a lookup promises not to give up its CPU. */
     for (const int64_t deadline = clock_now() + READ_TIME; clock_now() < deadline; ck_pr_stall()) {
         /* If it was already the next event's range, the phase has moved, and that is as good. */
-        const bool spared = event_spares(&monitor_state()->event, first, last);
+        const bool spared = event_spares(&monitor_shared->event, first, last);
 
         /* Pairs with the second addition in serve_event(). */
         if (atomic_load_explicit(&monitor_shared->phase, memory_order_acquire) != phase || spared)

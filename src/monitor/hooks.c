@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/os.h"
-#include "monitor/hooks_files.h"
+#include "monitor/maps.h"
 #include "monitor/wrappers.h"
 
 #define FILTER_SIZE (FILTER_ENTRIES * sizeof(uint64_t))
@@ -23,27 +23,64 @@ struct attachments {
 
 FORK_WIPED(struct attachments, attachments);
 
-static void lose_file(uint64_t inode);
-static void lose_files_at(uintptr_t first, uintptr_t last);
-static void lose_segment(uintptr_t addr);
-
 /* Its filter and listener are set once, and stay: a wrapper on another thread may still use them after a detach. */
-static struct hooks_monitor monitor = {
-    .lose_file = lose_file, .lose_files_at = lose_files_at, .lose_segment = lose_segment};
+static struct hooks_monitor monitor;
 
+/* A pass over the mappings of files, which include shared memory. It keeps errno. */
+struct pass {
+    struct maps_reader reader;
+    struct mapping at;
+    int saved_errno;
+    bool open;
+};
+
+static void pass_begin(struct pass *pass)
+{
+    pass->saved_errno = errno;
+    pass->open = maps_begin(&pass->reader);
+    if (!pass->open)
+        monitor.listener(EVENT_PAGES_LOST, 0, UINTPTR_MAX);
+}
+
+/* Call it until it returns false, which ends the pass. */
+static bool pass_next(struct pass *pass)
+{
+    while (pass->open && maps_next(&pass->reader, &pass->at))
+        if (pass->at.kind != MAPPING_ANONYMOUS)
+            return true;
+    if (pass->open)
+        maps_end(&pass->reader);
+    errno = pass->saved_errno;
+    return false;
+}
+
+/* Devices are not compared, since stat and the list disagree on them under btrfs. A chance match only costs a miss. */
 static void lose_file(uint64_t inode)
 {
-    hooks_lose_file(monitor.listener, inode);
+    struct pass pass;
+
+    for (pass_begin(&pass); pass_next(&pass);)
+        if (inode == ANY_FILE || pass.at.inode == inode)
+            monitor.listener(EVENT_PAGES_LOST, pass.at.start, pass.at.end - 1);
 }
 
 static void lose_files_at(uintptr_t first, uintptr_t last)
 {
-    hooks_lose_files_at(monitor.listener, first, last);
+    struct pass pass;
+
+    for (pass_begin(&pass); pass_next(&pass);)
+        if (pass.at.start <= last && first < pass.at.end)
+            lose_file(pass.at.inode);
 }
 
+/* The program may have cut the segment's mapping into pieces. As the kernel does, we know them by their offsets. */
 static void lose_segment(uintptr_t addr)
 {
-    hooks_lose_segment(monitor.listener, addr);
+    struct pass pass;
+
+    for (pass_begin(&pass); pass_next(&pass);)
+        if (pass.at.start - pass.at.offset == addr)
+            monitor.listener(EVENT_PAGES_LOST, pass.at.start, pass.at.end - 1);
 }
 
 static struct filter_entry with_part(struct filter_entry entry, struct filter_entry part)
@@ -141,8 +178,7 @@ static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure 
     if (!&HOOKS_SHARED)
         return refuse(failure, -EOPNOTSUPP, "libpincache-hooks is not loaded");
     if (!monitor.filter) {
-        monitor.listener = listener;
-        monitor.filter = os_reserve(FILTER_SIZE);
+        monitor = (struct hooks_monitor){os_reserve(FILTER_SIZE), listener, lose_file, lose_files_at, lose_segment};
         if (!monitor.filter)
             return refuse(failure, -ENOMEM, "the filter for free cannot be mapped");
         fork_wipe((void *)monitor.filter, FILTER_SIZE);

@@ -6,6 +6,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "monitor/ranges.h"
+
 enum mapping_kind {
     MAPPING_ANONYMOUS, /* private and anonymous: heaps, stacks, .bss */
     MAPPING_HUGETLB,   /* private, anonymous and MAP_HUGETLB */
@@ -21,6 +23,11 @@ struct mapping {
     uint64_t inode, offset;
     char name[256]; /* a path, a name such as "[heap]", or empty; cut short if it is longer */
 };
+
+static inline struct range mapping_range(const struct mapping *mapping)
+{
+    return (struct range){mapping->start, mapping->end};
+}
 
 /* The mapping at @addr, on any kernel. It opens a descriptor for the call. Returns 0, -ENOENT, or why it cannot. */
 int maps_find(uintptr_t addr, struct mapping *mapping);

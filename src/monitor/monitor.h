@@ -11,7 +11,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/compiler.h"
 #include "base/wait.h"
 #include "monitor/event.h"
 #include "monitor/validation.h"
@@ -46,9 +45,21 @@ int monitor_watch(uintptr_t first, uintptr_t last);
  */
 bool no_event_pending(uintptr_t addr, size_t length, uintptr_t first, uintptr_t last);
 
-/* What hits read of the monitor. */
+/*
+ * The struct uffd_msg into which the monitor's thread reads each event. Hits may load from it while the kernel is still
+ * writing it, so before each read the thread blanks it: no kind, the least start and the greatest end. Whichever bytes
+ * have arrived, the range that a hit sees then includes the true one.
+ */
+struct event_buffer {
+    _Atomic uint8_t kind;
+    _Atomic uint64_t start, end; /* for a REMAP, the old and the new address */
+    _Atomic uint64_t remap_length;
+};
+
+/* What the monitor's thread writes and hits read. checks.c has the protocol. */
 struct monitor_shared {
-    _Atomic uint32_t phase; /* odd while the monitor's thread reads or delivers an event */
+    _Atomic uint32_t phase; /* odd while the thread reads or delivers an event */
+    struct event_buffer event;
 };
 
 extern struct monitor_shared *monitor_shared __attribute__((visibility("hidden")));

@@ -4,8 +4,7 @@
 
 #include "base/sanitizer.h"
 
-/* The index of the first entry that ends after @addr, or the count. */
-static size_t first_after(const struct ranges *set, uintptr_t addr)
+size_t ranges_first_after(const struct ranges *set, uintptr_t addr)
 {
     size_t low = 0, high = set->count;
 
@@ -22,7 +21,7 @@ static size_t first_after(const struct ranges *set, uintptr_t addr)
 
 bool ranges_cover(const struct ranges *set, struct range range)
 {
-    for (size_t i = first_after(set, range.start); i < set->count && set->at[i].start <= range.start; i++) {
+    for (size_t i = ranges_first_after(set, range.start); i < set->count && set->at[i].start <= range.start; i++) {
         range.start = set->at[i].end;
         if (range.start >= range.end)
             return true;
@@ -32,7 +31,7 @@ bool ranges_cover(const struct ranges *set, struct range range)
 
 bool ranges_overlap(const struct ranges *set, struct range range)
 {
-    const size_t i = first_after(set, range.start);
+    const size_t i = ranges_first_after(set, range.start);
 
     return i < set->count && set->at[i].start < range.end;
 }
@@ -49,7 +48,7 @@ static void shift(struct ranges *set, size_t from, size_t to)
 
 void ranges_remove(struct ranges *set, struct range range)
 {
-    const size_t first = first_after(set, range.start);
+    const size_t first = ranges_first_after(set, range.start);
     size_t past = first, kept = 0;
     struct range rest[2];
 
@@ -74,7 +73,7 @@ bool ranges_add(struct ranges *set, struct range range)
     if (set->count == set->capacity)
         return false;
 
-    const size_t i = first_after(set, range.start);
+    const size_t i = ranges_first_after(set, range.start);
     shift(set, i, i + 1);
     set->at[i] = range;
     return true;

@@ -21,6 +21,9 @@ static inline bool range_overlaps(struct range a, struct range b)
     return a.start < b.end && b.start < a.end;
 }
 
+/* The index of the first entry that ends after @addr, or the count if there is none. */
+size_t ranges_first_after(const struct ranges *set, uintptr_t addr);
+
 /* Whether every address of @range is in the set. */
 bool ranges_cover(const struct ranges *set, struct range range);
 

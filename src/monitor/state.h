@@ -1,41 +1,25 @@
-/* What the monitor's thread (thread.c) shares with the checks that a hit makes (checks.c). */
+/* What the files of the kernel monitor share among themselves. */
 #ifndef MONITOR_STATE_H
 #define MONITOR_STATE_H
 
 #include "monitor/descriptor.h"
 #include "monitor/monitor.h"
-#include "monitor/uffd.h"
 
-/*
- * A uffd_msg, for hits to read while the kernel may be writing it. Before each read it is blank: no kind, the least
- * start and the greatest end. So whichever bytes have arrived, the range that it shows includes the true one.
- */
-struct event {
-    _Atomic uint8_t kind;
-    _Atomic uint64_t start, end; /* of a REMAP: from and to */
-    _Atomic uint64_t remap_length;
-};
+#pragma GCC visibility push(hidden)
+/* The caches' listener. It is set once, and a child of fork keeps it, since the hooks go on calling it there. */
+extern monitor_listener *monitor_deliver;
 
-_Static_assert(sizeof(struct event) == sizeof(struct uffd_msg) &&
-                   offsetof(struct event, start) == offsetof(struct uffd_msg, arg.remove.start) &&
-                   offsetof(struct event, remap_length) == offsetof(struct uffd_msg, arg.remap.len),
-               "the kernel writes it");
+/* The copy of the userfaultfd that the program's threads use. */
+extern struct descriptor monitor_uffd;
 
-struct monitor_state {
-    _Alignas(CACHE_LINE) struct monitor_shared shared;
-    struct event event;
-};
+/* The descriptor for maps_query(). It is closed if the kernel answers no queries. */
+extern struct descriptor monitor_maps;
+#pragma GCC visibility pop
 
-/* Set once. A child of fork keeps it, as the hooks go on calling it there. */
-extern monitor_listener *monitor_deliver __attribute__((visibility("hidden")));
+/* Start the thread that reads the events of @uffd. Returns 0 or a negative errno. */
+int monitor_thread_start(int uffd);
 
-/* The copy of the userfaultfd that the program's threads use. A child of fork inherits it, and closes it. */
-extern struct descriptor monitor_uffd __attribute__((visibility("hidden")));
-
-/* Once the monitor has started. */
-static inline const struct monitor_state *monitor_state(void)
-{
-    return (const struct monitor_state *)monitor_shared;
-}
+/* Afterwards nothing is watched, and the thread and its copy of the userfaultfd have gone. */
+void monitor_thread_stop(void);
 
 #endif

@@ -1,19 +1,38 @@
-#include "monitor/thread.h"
-
+/*
+ * The monitor's thread, which reads the kernel's events and passes them to the listener.
+ *
+ * It has a descriptor table of its own that holds only the userfaultfd, so it goes on reading whatever the program
+ * closes. If it stopped reading, every unmap of watched memory would block.
+ */
 #include <poll.h>
 
 #include "base/os.h"
 #include "base/torture.h"
 #include "monitor/extents.h"
-#include "monitor/watch.h"
+#include "monitor/maps.h"
+#include "monitor/state.h"
+#include "monitor/uffd.h"
 
-static struct range doorbell_page(const struct monitor_thread *thread)
+_Static_assert(sizeof(struct event_buffer) == sizeof(struct uffd_msg) &&
+                   offsetof(struct event_buffer, start) == offsetof(struct uffd_msg, arg.remove.start) &&
+                   offsetof(struct event_buffer, remap_length) == offsetof(struct uffd_msg, arg.remap.len),
+               "the kernel writes a uffd_msg into it");
+
+static struct monitor_thread {
+    pthread_t handle;
+    int uffd;
+    char *wake_page;   /* a watched page, which monitor_thread_stop() unmaps to wake the thread */
+    _Atomic int error; /* positive until the thread has started, then 0 or a negative errno */
+    _Atomic bool stopping;
+} thread;
+
+static struct range wake_range(void)
 {
-    return (struct range){(uintptr_t)thread->doorbell, (uintptr_t)thread->doorbell + (uintptr_t)getpagesize()};
+    return (struct range){(uintptr_t)thread.wake_page, (uintptr_t)thread.wake_page + (uintptr_t)getpagesize()};
 }
 
 /* Returns the range that has lost its pages. */
-static struct range deliver_event(const struct event *event)
+static struct range deliver_event(const struct event_buffer *event)
 {
     const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_relaxed);
     struct range lost = {atomic_load_explicit(&event->start, memory_order_relaxed),
@@ -37,7 +56,7 @@ static struct range deliver_event(const struct event *event)
 }
 
 /* While the phase is even. A hit that still reads it for the last phase only takes the range for wider than it was. */
-static void blank(struct event *event)
+static void blank(struct event_buffer *event)
 {
     atomic_store_explicit(&event->kind, 0, memory_order_relaxed);
     atomic_store_explicit(&event->start, 0, memory_order_relaxed);
@@ -45,77 +64,109 @@ static void blank(struct event *event)
 }
 
 /* Wait for one event and deliver it. Returns the range that has lost its pages, which may be empty. */
-static struct range serve_event(struct monitor_state *state, int uffd)
+static struct range serve_event(int uffd)
 {
     struct range lost = {0, 0};
 
-    blank(&state->event);
+    blank(&monitor_shared->event);
     poll(&(struct pollfd){.fd = uffd, .events = POLLIN}, 1, -1);
     /* Pairs with thread_clears() in checks.c. If it came after the read, a hit could pass between the two spans. */
-    atomic_fetch_add_explicit(&state->shared.phase, 1, memory_order_seq_cst);
+    atomic_fetch_add_explicit(&monitor_shared->phase, 1, memory_order_seq_cst);
     WEAK_POINT("before-read");
-    const bool any = uffd_read(uffd, (struct uffd_msg *)&state->event);
+    const bool any = uffd_read(uffd, (struct uffd_msg *)&monitor_shared->event);
     WEAK_POINT("before-deliver");
     if (any)
-        lost = deliver_event(&state->event);
+        lost = deliver_event(&monitor_shared->event);
     /* Pairs with thread_clears() and monitor_settle(), which then see what the event did. */
-    atomic_fetch_add_explicit(&state->shared.phase, 1, memory_order_release);
+    atomic_fetch_add_explicit(&monitor_shared->phase, 1, memory_order_release);
     return lost;
 }
 
-static void *monitor_run(void *argument)
+/* One pass over the kernel's list, which alone has the mappings that moved or grew. Returns whether it found any. */
+static bool unregister_listed(int uffd)
 {
-    struct monitor_thread *const thread = argument;
-    const int error = os_unshare_descriptors(thread->uffd);
+    struct maps_reader reader;
+    struct mapping mapping;
+    bool any = false;
+
+    if (!maps_begin_registered(&reader))
+        return false;
+    /* Older kernels let us unregister another userfaultfd's mapping. None lets us register it. */
+    while (maps_next_registered(&reader, &mapping))
+        if (uffd_register(uffd, mapping_range(&mapping)) == 0)
+            any |= uffd_unregister(uffd, mapping_range(&mapping)) == 0;
+    maps_end(&reader);
+    return any;
+}
+
+static void unwatch_all(int uffd)
+{
+    struct wait overall = wait_for(5 * SECOND);
+    struct uffd_msg event;
+
+    /*
+     * A mapping may grow or move behind a pass. A move stays in flight until its event is read, which no pass does. So
+     * nothing is left after a pass that finds nothing, and at whose end nothing is in flight.
+     */
+    while (unregister_listed(uffd) || uffd_probe(uffd) == UFFD_IN_FLIGHT) {
+        for (struct wait wait = wait_for(10 * MILLISECOND); uffd_probe(uffd) == UFFD_IN_FLIGHT && wait_pause(&wait);)
+            uffd_read(uffd, &event);
+        if (!wait_pause(&overall))
+            return;
+    }
+}
+
+static void *monitor_run(void *unused)
+{
+    const int error = os_unshare_descriptors(thread.uffd);
 
     /* Pairs with the load in monitor_thread_start(). */
-    atomic_store_explicit(&thread->error, error, memory_order_release);
+    atomic_store_explicit(&thread.error, error, memory_order_release);
     if (error)
-        return NULL;
+        return unused;
     /* The load pairs with the store in monitor_thread_stop(). */
-    while (!range_overlaps(serve_event(thread->state, thread->uffd), doorbell_page(thread)) ||
-           !atomic_load_explicit(&thread->stopping, memory_order_acquire))
+    while (!range_overlaps(serve_event(thread.uffd), wake_range()) ||
+           !atomic_load_explicit(&thread.stopping, memory_order_acquire))
         continue;
     /* Closing the userfaultfd is not enough: a child may hold a copy, and then unmaps would wait for ever. */
     if (extents_begun())
-        unwatch_all(thread->uffd);
-    syscall(SYS_close, (long)thread->uffd);
-    return NULL;
+        unwatch_all(thread.uffd);
+    syscall(SYS_close, (long)thread.uffd);
+    return unused;
 }
 
-static int spawn(struct monitor_thread *thread)
+static int spawn(void)
 {
-    int error = os_spawn(&thread->handle, "pincache-watch", monitor_run, thread);
+    int error = os_spawn(&thread.handle, "pincache-watch", monitor_run, NULL);
 
     if (error)
         return error;
-    for (struct wait wait = wait_for(FOREVER);
-         (error = atomic_load_explicit(&thread->error, memory_order_acquire)) > 0;)
+    for (struct wait wait = wait_for(FOREVER); (error = atomic_load_explicit(&thread.error, memory_order_acquire)) > 0;)
         wait_pause(&wait);
     if (error)
-        os_join(thread->handle);
+        os_join(thread.handle);
     return error;
 }
 
-int monitor_thread_start(struct monitor_thread *thread, struct monitor_state *state, int uffd)
+int monitor_thread_start(int uffd)
 {
-    *thread = (struct monitor_thread){.state = state, .uffd = uffd, .doorbell = os_map(1), .error = 1};
-    if (!thread->doorbell)
+    thread = (struct monitor_thread){.uffd = uffd, .wake_page = os_map(1), .error = 1};
+    if (!thread.wake_page)
         return -ENOMEM;
 
-    int error = uffd_register(uffd, doorbell_page(thread));
+    int error = uffd_register(uffd, wake_range());
     if (!error)
-        error = spawn(thread);
+        error = spawn();
     if (error) {
-        uffd_unregister(uffd, doorbell_page(thread));
-        os_unmap(thread->doorbell, 1);
+        uffd_unregister(uffd, wake_range());
+        os_unmap(thread.wake_page, 1);
     }
     return error;
 }
 
-void monitor_thread_stop(struct monitor_thread *thread)
+void monitor_thread_stop(void)
 {
-    atomic_store_explicit(&thread->stopping, true, memory_order_release);
-    os_unmap(thread->doorbell, 1);
-    os_join(thread->handle);
+    atomic_store_explicit(&thread.stopping, true, memory_order_release);
+    os_unmap(thread.wake_page, 1);
+    os_join(thread.handle);
 }

@@ -1,8 +1,10 @@
 #include "monitor/uffd.h"
 
 #include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <sys/mman.h>
+
+#include "base/os.h"
+#include "base/wait.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
@@ -54,4 +56,95 @@ int uffd_unregister(int uffd, struct range range)
 bool uffd_read(int uffd, struct uffd_msg *event)
 {
     return syscall(SYS_read, uffd, event, sizeof(*event)) > 0;
+}
+
+#define SELFTEST_LIMIT (10 * SECOND)
+
+struct unmapper {
+    pthread_t thread;
+    volatile char *page; /* starts with 1 until it is unmapped */
+    size_t size;
+    _Atomic bool done;
+};
+
+static void *unmap_page(void *argument)
+{
+    struct unmapper *const unmapper = argument;
+
+    /*
+     * Mapping over the page unmaps it but keeps the address ours, so that the other side can watch it happen. The raw
+     * call, as a wrapper of the host's might take a lock that keeps the two threads from overlapping.
+     */
+    syscall(SYS_mmap, unmapper->page, unmapper->size, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED),
+            -1L, 0L);
+    /* Pairs with is_done(): the kernel has stopped counting this event. */
+    atomic_store_explicit(&unmapper->done, true, memory_order_release);
+    return NULL;
+}
+
+static bool is_done(const struct unmapper *unmapper)
+{
+    return atomic_load_explicit(&unmapper->done, memory_order_acquire);
+}
+
+/* Read one event, and wait until @count threads have returned. */
+static bool let_one_go(int uffd, const struct unmapper pair[2], int count)
+{
+    struct wait wait = wait_for(SELFTEST_LIMIT);
+    struct uffd_msg event;
+
+    while (!uffd_read(uffd, &event))
+        if (!wait_pause(&wait))
+            return false;
+    while (is_done(&pair[0]) + is_done(&pair[1]) < count)
+        if (!wait_pause(&wait))
+            return false;
+    return event.event == UFFD_EVENT_UNMAP;
+}
+
+static bool probe_is_sound(int uffd, const struct unmapper pair[2])
+{
+    for (struct wait wait = wait_for(SELFTEST_LIMIT); *pair[0].page || *pair[1].page;)
+        if (!wait_pause(&wait))
+            return false;
+    return uffd_probe(uffd) == UFFD_IN_FLIGHT && let_one_go(uffd, pair, 1) && uffd_probe(uffd) == UFFD_IN_FLIGHT &&
+           let_one_go(uffd, pair, 2) && uffd_probe(uffd) == UFFD_IDLE;
+}
+
+/* After a failure the thread may still be waiting for its event to be read. */
+static void join(int uffd, const struct unmapper *unmapper)
+{
+    struct uffd_msg event;
+
+    for (struct wait wait = wait_for(FOREVER); !is_done(unmapper); wait_pause(&wait))
+        uffd_read(uffd, &event);
+    os_join(unmapper->thread);
+}
+
+int uffd_selftest(int uffd)
+{
+    const size_t size = (size_t)getpagesize();
+    char *const pages = os_map(2 * size);
+    size_t started = 0;
+
+    if (!pages)
+        return -ENOMEM;
+    struct unmapper pair[2] = {{.page = pages, .size = size}, {.page = pages + size, .size = size}};
+    const struct range both = {(uintptr_t)pages, (uintptr_t)pages + 2 * size};
+    pages[0] = pages[size] = 1;
+
+    int error = uffd_register(uffd, both);
+    if (error == -EINVAL || (!error && uffd_probe(uffd) != UFFD_IDLE))
+        error = -EOPNOTSUPP;
+    for (; !error && started < 2; started += !error)
+        error = os_spawn(&pair[started].thread, "pincache-test", unmap_page, &pair[started]);
+    if (!error && !probe_is_sound(uffd, pair))
+        error = -EOPNOTSUPP;
+    for (size_t i = 0; i < started; i++)
+        join(uffd, &pair[i]);
+
+    /* Nobody would read the event for a page that is still watched. */
+    uffd_unregister(uffd, both);
+    os_unmap(pages, 2 * size);
+    return error;
 }

@@ -28,7 +28,8 @@ struct refusal {
 /* The shared and file-backed mappings that one scan found, in order. Only the pages in use are ever touched. */
 struct files {
     size_t count;
-    struct refusal at[MAX_FILES];
+    struct range at[MAX_FILES];
+    uint8_t reason[MAX_FILES];
 };
 
 struct unwatchable {
@@ -113,8 +114,10 @@ static void remember_files(void)
         while (files->count < MAX_FILES && maps_next(&reader, &mapping)) {
             const int reason = unwatchable_reason(&mapping);
 
-            if (is_about_a_file(reason))
-                files->at[files->count++] = (struct refusal){{mapping.start, mapping.end}, reason};
+            if (is_about_a_file(reason)) {
+                files->at[files->count] = mapping_range(&mapping);
+                files->reason[files->count++] = (uint8_t)reason;
+            }
         }
         maps_end(&reader);
 
@@ -145,19 +148,12 @@ void unwatchable_remember(struct range range, int reason)
 /* The first remembered file that ends after @addr, or an empty range. Under the lock. */
 static struct refusal file_from(uintptr_t addr)
 {
-    const struct files *const files = state->files;
-    size_t low = 0, high = files ? files->count : 0;
-    const size_t count = high;
+    struct files *const files = state->files;
 
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-
-        if (files->at[middle].range.end <= addr)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < count ? files->at[low] : (struct refusal){0};
+    if (!files)
+        return (struct refusal){0};
+    const size_t i = ranges_first_after(&(struct ranges){files->at, files->count, MAX_FILES}, addr);
+    return i < files->count ? (struct refusal){files->at[i], files->reason[i]} : (struct refusal){0};
 }
 
 /* The newest refusal of anonymous memory in @range, or an empty range. Under the lock. */

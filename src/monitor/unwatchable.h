@@ -9,7 +9,6 @@
 #define MONITOR_UNWATCHABLE_H
 
 #include "monitor/maps.h"
-#include "monitor/ranges.h"
 
 /* @files says whether the kernel can watch a mapping of a file. No other call here may run beside these two. */
 void unwatchable_open(bool files);

@@ -81,8 +81,6 @@ void validation_end(_Atomic uint8_t *entry, bool idle)
 {
     uint8_t mark = PAGE_CHECKING;
 
-    if (!entry)
-        return;
     WEAK_POINT("before-validate");
     /* Pairs with the load in validation_covers(): the phase that a hit reads next is no older than this probe. */
     atomic_compare_exchange_strong_explicit(entry, &mark, idle ? PAGE_VALIDATED : PAGE_UNKNOWN, memory_order_seq_cst,

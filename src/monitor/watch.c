@@ -9,23 +9,21 @@
  * - The brk heap grows by unwatched memory. Its last page is left unwatched, and the next miss moves that boundary.
  * - Separate mmaps have no such cure, and are held to a budget.
  */
-#include "monitor/watch.h"
-
 #include <pincache/pincache.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/compiler.h"
 #include "base/torture.h"
-#include "base/wait.h"
-#include "monitor/event.h"
 #include "monitor/extents.h"
+#include "monitor/state.h"
 #include "monitor/uffd.h"
 #include "monitor/unwatchable.h"
 
 /* The caller's own pages stay put, but the rest of their mapping may change before it is registered. */
 enum { TRIES = 3 };
+
+struct descriptor monitor_maps = {.fd = -1};
 
 /* The last byte of the newest buffer that was left uncached for lying in the last page of the brk heap. */
 static _Atomic uintptr_t heap_top_use;
@@ -69,11 +67,6 @@ static int cursor_seek(struct cursor *cursor, uintptr_t addr)
     return cursor->at.start <= addr ? 0 : -ENOENT;
 }
 
-static struct range range_of(const struct mapping *mapping)
-{
-    return (struct range){mapping->start, mapping->end};
-}
-
 static uintptr_t page_size(void)
 {
     return (uintptr_t)getpagesize();
@@ -112,9 +105,9 @@ static struct survey survey_with(struct cursor *cursor, struct range pages)
                                    .range = {found.range.end, found.range.end + page_size()}};
         const int reason = unwatchable_reason(mapping);
         if (reason != MONITOR_WATCHING)
-            return (struct survey){.verdict = reason, .range = range_of(mapping)};
-        if (!extents_admit(range_of(mapping)))
-            return (struct survey){.verdict = PINCACHE_UNCACHED_BUDGET, .range = range_of(mapping)};
+            return (struct survey){.verdict = reason, .range = mapping_range(mapping)};
+        if (!extents_admit(mapping_range(mapping)))
+            return (struct survey){.verdict = PINCACHE_UNCACHED_BUDGET, .range = mapping_range(mapping)};
         found.range = (struct range){MIN(found.range.start, mapping->start), mapping->end};
     }
     if (strcmp(mapping->name, "[heap]") == 0)
@@ -154,7 +147,7 @@ static void learn_extents(int maps, struct range pages, uint64_t sequence)
     for (uintptr_t addr = pages.start; addr < pages.end && cursor_seek(&cursor, addr) == 0; addr = cursor.at.end) {
         WEAK_POINT("before-learn");
         if (unwatchable_reason(&cursor.at) == MONITOR_WATCHING)
-            extents_learn(range_of(&cursor.at), sequence);
+            extents_learn(mapping_range(&cursor.at), sequence);
     }
     cursor_end(&cursor);
 }
@@ -173,8 +166,9 @@ static bool watch_surveyed(int uffd, int maps, const struct survey *found, struc
     return true;
 }
 
-int watch_mappings(struct descriptor *uffd, int maps, struct range pages, uintptr_t last)
+static int watch_mappings(struct range pages, uintptr_t last)
 {
+    const int maps = descriptor_verify(&monitor_maps);
     const int recalled = maps < 0 ? unwatchable_recall(pages) : MONITOR_WATCHING;
     struct survey found = {0};
 
@@ -190,9 +184,11 @@ int watch_mappings(struct descriptor *uffd, int maps, struct range pages, uintpt
             found.range.end -= page_size();
         else if (found.ends_heap && !is_used_again(last))
             return PINCACHE_UNCACHED_HEAP_END;
-        if (descriptor_verify(uffd) < 0)
+
+        const int uffd = descriptor_verify(&monitor_uffd);
+        if (uffd < 0)
             return PINCACHE_UNCACHED_REFUSED;
-        if (watch_surveyed(descriptor_number(uffd), maps, &found, pages))
+        if (watch_surveyed(uffd, maps, &found, pages))
             return MONITOR_WATCHING;
         found.verdict = PINCACHE_UNCACHED_REFUSED;
         if (found.range.start == before.start && found.range.end == before.end)
@@ -203,36 +199,43 @@ int watch_mappings(struct descriptor *uffd, int maps, struct range pages, uintpt
     return found.verdict;
 }
 
-/* One pass over the kernel's list, which alone has the mappings that moved or grew. Returns whether it found any. */
-static bool unregister_listed(int uffd)
+/* The whole pages under [first, last], but for the last of the address space, which is never the program's. */
+static struct range pages_under(uintptr_t first, uintptr_t last)
 {
-    struct maps_reader reader;
-    struct mapping mapping;
-    bool any = false;
+    const uintptr_t mask = page_size() - 1;
 
-    if (!maps_begin_registered(&reader))
-        return false;
-    /* Older kernels let us unregister another userfaultfd's mapping. None lets us register it. */
-    while (maps_next_registered(&reader, &mapping))
-        if (uffd_register(uffd, range_of(&mapping)) == 0)
-            any |= uffd_unregister(uffd, range_of(&mapping)) == 0;
-    maps_end(&reader);
-    return any;
+    return (struct range){first & ~mask, MIN(last | mask, UINTPTR_MAX - mask - 1) + 1};
 }
 
-void unwatch_all(int uffd)
+void monitor_forget(uintptr_t first, uintptr_t last)
 {
-    struct wait overall = wait_for(5 * SECOND);
-    struct uffd_msg event;
+    if (extents_begun())
+        extents_forget(pages_under(first, last));
+}
 
-    /*
-     * A mapping may grow or move behind a pass. A move stays in flight until its event is read, which no pass does. So
-     * nothing is left after a pass that finds nothing, and at whose end nothing is in flight.
-     */
-    while (unregister_listed(uffd) || uffd_probe(uffd) == UFFD_IN_FLIGHT) {
-        for (struct wait wait = wait_for(10 * MILLISECOND); uffd_probe(uffd) == UFFD_IN_FLIGHT && wait_pause(&wait);)
-            uffd_read(uffd, &event);
-        if (!wait_pause(&overall))
-            return;
-    }
+/* The checks come first, or the event that ends an extent could be delivered between the two, and go unseen. */
+static bool is_known(uintptr_t first, uintptr_t last, struct range pages)
+{
+    struct wait wait = monitor_wait();
+
+    /* Waiting for another thread's unmap is dearer than a query, and cheaper than a scan. */
+    while (!no_event_pending(first, last - first + 1, pages.start, pages.end - 1))
+        if (descriptor_number(&monitor_maps) >= 0 || !monitor_await(&wait))
+            return false;
+    return extents_cover(pages);
+}
+
+int monitor_watch(uintptr_t first, uintptr_t last)
+{
+    const struct range pages = pages_under(first, last);
+
+    if (last >= pages.end)
+        return PINCACHE_UNCACHED_UNREADABLE;
+    validation_recheck();
+    if (descriptor_number(&monitor_uffd) < 0)
+        return PINCACHE_UNCACHED_REFUSED;
+    /* The first test only spares the probe where it could not help. */
+    if (extents_cover(pages) && is_known(first, last, pages))
+        return MONITOR_WATCHING;
+    return watch_mappings(pages, last);
 }
