@@ -1,30 +1,31 @@
 /*
- * The malloc family.
+ * The wrappers of the malloc family.
  *
- * libc maps and unmaps the memory behind its blocks where no wrapper sees. That needs no wrapper: the pages under a
- * live block cannot go, so it is enough to know when a block begins and when it ends.
+ * libc maps and unmaps the memory behind its blocks where no wrapper sees. We need not see that: the pages under a live
+ * block cannot be taken away, so it is enough to know when each block is allocated and when it is freed.
  */
+#include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
 
 #include "hooks/next.h"
 #include "hooks/notify.h"
-#include "hooks/sanitizer.h"
 
 /*
- * A caller may use all of malloc_usable_size. glibc rounds a size up by less than this, and then at most to the end of
- * that page. Other allocators round further, but map their memory through our wrappers.
+ * How far past the requested size we reset pages, since a caller may use all of malloc_usable_size. glibc rounds a size
+ * up by less than this, and after that at most to the end of the page. Other allocators round further, but they map
+ * their memory through our wrappers, which invalidate it.
  */
 enum { SLACK = 64 };
 
 /* realloc resets every page of a block that is no longer than this. */
 enum { SHORT_BLOCK = 16 * VALIDATION_PAGE };
 
-/* The next malloc, once our own may take its short path, which is never beside a sanitizer. */
+/* The next malloc, for our fast path. NULL until the constructor has run, and always beside a sanitizer. */
 static _Atomic(__typeof__(&malloc)) quick_malloc;
 
-/* NULL unless it belongs to the allocator: libc's knows nothing of another's blocks. */
+/* The allocator's own malloc_usable_size, or NULL if it has none. libc's would misread another allocator's blocks. */
 static _Atomic(__typeof__(&malloc_usable_size)) usable_size;
 
 static void free_early(void *block);
@@ -34,13 +35,20 @@ static _Atomic(__typeof__(&free)) free_route = free_early;
 
 static bool find_usable_size(void)
 {
-    if (!next_same_object(NEXT_free, NEXT_malloc_usable_size))
+    Dl_info of_free, of_size;
+
+    if (!dladdr((void *)NEXT(free), &of_free) || !dladdr((void *)NEXT(malloc_usable_size), &of_size) ||
+        of_free.dli_fbase != of_size.dli_fbase)
         return false;
     atomic_store_explicit(&usable_size, NEXT(malloc_usable_size), memory_order_relaxed);
     return true;
 }
 
-__attribute__((constructor(102))) static void open_short_paths(void)
+/*
+ * The first NEXT() here also has dlsym run at load time. If that were left to an allocator's first mmap, it could
+ * deadlock: dlsym needs a lock that another thread's dlopen holds while it waits for that allocator.
+ */
+__attribute__((constructor(102))) static void enable_fast_paths(void)
 {
     __typeof__(&free) early = free_early;
 
@@ -53,7 +61,7 @@ __attribute__((constructor(102))) static void open_short_paths(void)
     atomic_store_explicit(&quick_malloc, NEXT(malloc), memory_order_relaxed);
 }
 
-/* 0 if it is not known. */
+/* The usable size of @block, or 0 if the allocator cannot tell. */
 static size_t size_of(void *block)
 {
     __typeof__(&malloc_usable_size) const function = atomic_load_explicit(&usable_size, memory_order_relaxed);
@@ -74,7 +82,10 @@ static NOINLINE void *reset_block(void *block, size_t size)
     return block;
 }
 
-/* Most blocks lie in one or two pages that are not validated, and cost two loads. */
+/*
+ * Reset the pages of a new block, and return it. Most lie in one or two pages that are reset already, and cost two
+ * loads.
+ */
 static ALWAYS_INLINE void *allocated(void *block, size_t size)
 {
     if (validating() &&
@@ -84,7 +95,7 @@ static ALWAYS_INLINE void *allocated(void *block, size_t size)
     return block;
 }
 
-/* Only dlsym gets this, and it copes. */
+/* Fail an allocation that dlsym makes while it looks the allocator up. dlsym copes with that. */
 static void *refuse(void)
 {
     errno = ENOMEM;
@@ -92,8 +103,9 @@ static void *refuse(void)
 }
 
 /*
- * A sanitizer's function is reached by a tail call, so that it sees the true caller. LeakSanitizer needs that to know
- * the dynamic linker's blocks, which it would report as leaks.
+ * The body of a wrapper that allocates. Beside a sanitizer it must make a tail call, so that the sanitizer sees the
+ * true caller. LeakSanitizer recognises the dynamic linker's blocks by their caller, and would otherwise call them
+ * leaks.
  */
 #define RETURN_ALLOCATION(name, size, ...)           \
     do {                                             \
@@ -137,7 +149,7 @@ EXPORTED void *valloc(size_t size)
     RETURN_ALLOCATION(valloc, size, size);
 }
 
-/* The caller may use whole pages, of any size. */
+/* pvalloc rounds the size up to whole pages, which are at most 64 KiB. */
 EXPORTED void *pvalloc(size_t size)
 {
     RETURN_ALLOCATION(pvalloc, size + 0xffff, size);
@@ -170,7 +182,7 @@ EXPORTED void *realloc(void *ptr, size_t size)
     const struct hooks_monitor *const monitor = attached_monitor();
     const uintptr_t old = (uintptr_t)ptr;
     const size_t old_size = ptr && (monitor || size > SHORT_BLOCK) ? size_of(ptr) : 0;
-    /* Nobody can tell beforehand whether the block will move. */
+    /* We cannot tell beforehand whether the block will move, so treat it as freed. */
     if (monitor)
         lose_block(monitor, old, old_size);
 
@@ -178,8 +190,8 @@ EXPORTED void *realloc(void *ptr, size_t size)
     if ((uintptr_t)block != old || old_size <= SHORT_BLOCK)
         return allocated(block, size);
     /*
-     * Resetting all of a block that grows in place, bit by bit, would take quadratic time. A request that has any of
-     * the new bytes is tested at most one page before them: see monitor/validation.h.
+     * A long block has stayed in place. Resetting all of it each time that it grows would take quadratic time. A hit on
+     * any of the new bytes tests a page at most one before them (see monitor/validation.h), so start there.
      */
     const size_t kept = old_size - VALIDATION_PAGE;
     if (size > old_size)
@@ -187,7 +199,7 @@ EXPORTED void *realloc(void *ptr, size_t size)
     return block;
 }
 
-/* If the look-up itself frees a block, the block leaks. */
+/* Serves free until the constructor has run. A block that dlsym frees while it looks the allocator up is leaked. */
 static void free_early(void *block)
 {
     __typeof__(&free) const next = NEXT(free);
@@ -196,7 +208,7 @@ static void free_early(void *block)
         next(block);
 }
 
-/* Most blocks lie in one granule, and are cleared by one word of the filter. */
+/* Most blocks lie in one granule, so one word of the filter shows that they have no region. */
 static void free_watched(void *block)
 {
     if (!block)

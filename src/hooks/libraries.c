@@ -1,7 +1,8 @@
 /*
- * dlclose. The dynamic linker unmaps a library and its dependencies where no wrapper sees, and nobody can tell
- * beforehand which of them it will unload. So the static data of every library is invalidated. The executable's is
- * spared.
+ * The wrapper of dlclose.
+ *
+ * The dynamic linker unmaps a library and its dependencies where no wrapper sees, and we cannot tell beforehand which
+ * of them it will unload. So we invalidate the static data of every library, though not of the executable.
  */
 #include <dlfcn.h>
 #include <link.h>
@@ -9,7 +10,7 @@
 #include "hooks/next.h"
 #include "hooks/notify.h"
 
-/* A program with more libraries has the rest of them lumped into the last span. */
+/* If there are more libraries than this, the last span is widened to cover all the rest. */
 enum { MAX_SPANS = 256 };
 
 struct libraries {

@@ -1,8 +1,8 @@
 /*
- * The calls that map, unmap, discard and truncate, by name or through syscall().
+ * The wrappers of the calls that map, unmap, discard and truncate, whether made by name or through syscall().
  *
- * Each invalidates what it may take away before it runs, since another thread can have the address as soon as the
- * kernel has unmapped it. Afterwards it invalidates the pages that are new, and only those.
+ * A wrapper invalidates the pages that may be lost before it passes the call on, since another thread can reuse an
+ * address as soon as the kernel has unmapped it. After the call, it invalidates only the pages that are newly mapped.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -36,25 +36,32 @@ static uintptr_t page_up(uintptr_t addr)
     return addr + -addr % getauxval(AT_PAGESZ);
 }
 
-/* The whole pages between two ends of a mapping go, or are new. */
-static void shrinking(uintptr_t old_end, uintptr_t new_end)
+/*
+ * A mapping's end is about to move from @old_end to @new_end. If that is down, the whole pages between them are lost.
+ */
+static void before_shrink(uintptr_t old_end, uintptr_t new_end)
 {
     if (new_end < old_end && page_up(new_end) < old_end)
         lose_pages(page_up(new_end), old_end - page_up(new_end));
 }
 
-static void grown(uintptr_t old_end, uintptr_t new_end)
+/* A mapping's end has moved from @old_end to @new_end. If that was up, the pages past the old last one are new. */
+static void after_growth(uintptr_t old_end, uintptr_t new_end)
 {
     if (page_up(old_end) < new_end)
         new_mapping(page_up(old_end), new_end - page_up(old_end));
 }
 
-/* The kernel rounds a mapping of huge pages up to their size, which is at most the alignment of its address. */
+/*
+ * The most that a mapping of huge pages at @addr can cover. The kernel rounds @length up to the size of those pages. We
+ * do not know that size, but @addr is aligned to it, so we round up to the lowest set bit of @addr.
+ */
 static size_t huge_length(uintptr_t addr, size_t length)
 {
     return length + -length % ((addr | LARGEST_PAGE) & -(addr | LARGEST_PAGE));
 }
 
+/* Whether the file @path, or @fd if that is NULL, is on a file system of type @magic. */
 static bool on_file_system(int fd, const char *path, uint32_t magic)
 {
     const int saved_errno = errno;
@@ -81,12 +88,12 @@ static void before_mremap(uintptr_t addr, size_t old_length, size_t new_length, 
     if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) || (flags & MREMAP_MAYMOVE && new_length > old_length))
         lose_pages(addr, old_length);
     else
-        shrinking(addr + old_length, addr + new_length);
+        before_shrink(addr + old_length, addr + new_length);
 }
 
 static void after_mremap(uintptr_t addr, size_t old_length, size_t new_length, uintptr_t result)
 {
-    grown(result + (result == addr ? old_length : 0), result + new_length);
+    after_growth(result + (result == addr ? old_length : 0), result + new_length);
 }
 
 /* Advice that is not known to be harmless counts as a discard. */
@@ -117,7 +124,7 @@ static void before_shmdt(uintptr_t addr)
         monitor->lose_segment(addr);
 }
 
-/* If the size cannot be had, everything above counts. */
+/* If the size cannot be read, assume that the segment covers all the addresses above its start. */
 static size_t segment_size(int id)
 {
     const int saved_errno = errno;
@@ -128,7 +135,7 @@ static size_t segment_size(int id)
     return size;
 }
 
-/* Nothing tells whether a segment has huge pages. */
+/* We cannot tell whether a segment has huge pages, so we assume that it has. */
 static void before_shmat(int id, uintptr_t addr, int flags)
 {
     const uintptr_t start = addr - addr % (uintptr_t)SHMLBA;
@@ -143,14 +150,14 @@ static void after_shmat(int id, uintptr_t result)
         new_mapping(result, segment_size(id));
 }
 
-/* The file is @path, or @fd if that is NULL. It loses its pages from @offset on, if it is that long. */
+/* The file @path, or @fd if that is NULL, is about to lose pages at or after @offset, if it reaches that far. */
 static void before_cut(int fd, const char *path, off_t offset)
 {
     const struct hooks_monitor *const monitor = attached_monitor();
     const int saved_errno = errno;
     struct stat file;
 
-    /* On overlayfs, the list of mappings may show the inode of a lower file. */
+    /* On overlayfs, /proc may show the inode of the underlying file instead, so we invalidate all files. */
     if (monitor && (path ? stat(path, &file) : fstat(fd, &file)) == 0 && offset < file.st_size)
         monitor->lose_file(on_file_system(fd, path, OVERLAYFS_SUPER_MAGIC) ? ANY_FILE : file.st_ino);
     errno = saved_errno;
@@ -209,13 +216,13 @@ EXPORTED void *sbrk(intptr_t delta)
     if (delta < 0) {
         const uintptr_t end = (uintptr_t)NEXT(sbrk)(0);
 
-        shrinking(end, end + (uintptr_t)delta);
+        before_shrink(end, end + (uintptr_t)delta);
     }
 
     void *const before = NEXT(sbrk)(delta);
     wrappers_reached |= WRAPPER_MAPPING;
     if (before != (void *)-1 && delta > 0)
-        grown((uintptr_t)before, (uintptr_t)before + (uintptr_t)delta);
+        after_growth((uintptr_t)before, (uintptr_t)before + (uintptr_t)delta);
     return before;
 }
 
@@ -225,11 +232,11 @@ EXPORTED int brk(void *addr)
 
     /* brk(NULL) only asks where the heap ends. */
     if (addr)
-        shrinking(before, (uintptr_t)addr);
+        before_shrink(before, (uintptr_t)addr);
 
     const int result = NEXT(brk)(addr);
     if (result == 0)
-        grown(before, (uintptr_t)addr);
+        after_growth(before, (uintptr_t)addr);
     return result;
 }
 
@@ -278,7 +285,7 @@ EXPORTED int fallocate64(int fd, int mode, off64_t offset, off64_t len) __attrib
 
 enum { SYSCALL_ARGUMENTS = 6 };
 
-/* Returns the end of the heap if the call is brk. */
+/* For brk, returns the end of the heap before the call, which after_syscall() needs. */
 static uintptr_t before_syscall(long number, const uintptr_t arg[SYSCALL_ARGUMENTS])
 {
     uintptr_t heap_end = 0;
@@ -298,14 +305,14 @@ static uintptr_t before_syscall(long number, const uintptr_t arg[SYSCALL_ARGUMEN
         before_madvise(arg[0], arg[1], (int)arg[2]);
         break;
     case SYS_process_madvise:
-        /* The ranges are behind a pointer that only the kernel can check. */
+        /* The ranges are behind a pointer that may be invalid, so we do not read them, and invalidate everything. */
         if (!keeps_pages((int)arg[3]))
             lose_pages(0, SIZE_MAX);
         break;
     case SYS_brk:
         heap_end = (uintptr_t)NEXT(syscall)(SYS_brk, 0L);
         if (arg[0])
-            shrinking(heap_end, arg[0]);
+            before_shrink(heap_end, arg[0]);
         break;
     case SYS_shmat:
         before_shmat((int)arg[0], arg[1], (int)arg[2]);
@@ -335,7 +342,7 @@ static void after_syscall(long number, const uintptr_t arg[SYSCALL_ARGUMENTS], u
     else if (number == SYS_mremap)
         after_mremap(arg[0], arg[1], arg[2], result);
     else if (number == SYS_brk)
-        grown(heap_end, result);
+        after_growth(heap_end, result);
     else if (number == SYS_shmat)
         after_shmat((int)arg[0], result);
 }

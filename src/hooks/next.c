@@ -15,7 +15,10 @@ any_function *next_find(enum next which)
 
     if (finding)
         return NULL;
-    /* Nothing is stored until all are found. dlsym may call calloc, and we may be inside the allocator already. */
+    /*
+     * Store nothing until all are found. dlsym may call calloc, which must not reach the allocator, since the allocator
+     * may be our caller.
+     */
     finding = true;
     for (size_t i = 0; i < NEXT_COUNT; i++)
         found[i] = (any_function *)dlsym(RTLD_NEXT, names[i]);
@@ -24,19 +27,4 @@ any_function *next_find(enum next which)
         atomic_store_explicit(&next_functions[i], found[i], memory_order_relaxed);
     errno = saved_errno;
     return found[which];
-}
-
-bool next_same_object(enum next one, enum next other)
-{
-    Dl_info first, second;
-
-    return dladdr((void *)next_function(one), &first) && dladdr((void *)next_function(other), &second) &&
-           first.dli_fbase == second.dli_fbase;
-}
-
-/* dlsym takes a lock that dlopen holds while it allocates, so the look-up must not wait for an allocator's first call.
- */
-__attribute__((constructor(101))) static void find_early(void)
-{
-    next_function(NEXT_malloc);
 }

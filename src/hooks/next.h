@@ -1,16 +1,17 @@
 /*
- * libpincache-hooks wraps libc's calls by symbol interposition. This file finds the definitions that the wrappers hide.
+ * libpincache-hooks wraps libc's calls by symbol interposition. This file finds the "next" definition of each call: the
+ * one that our wrapper hides, as dlsym(RTLD_NEXT) returns it.
  *
- * The wrappers run inside allocators, before main, and on threads that a sanitizer has not met yet. So they take no
+ * The wrappers run inside allocators, before main, and on threads that a sanitizer has not set up yet. So they take no
  * lock, allocate nothing and keep errno, and this library is always built without sanitizers.
  */
 #ifndef HOOKS_NEXT_H
 #define HOOKS_NEXT_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #include "base/compiler.h"
+#include "base/sanitizer.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -30,12 +31,11 @@ typedef void any_function(void);
 #pragma GCC visibility push(hidden)
 extern _Atomic(any_function *) next_functions[NEXT_COUNT];
 
-/* Look all of them up, and return one. NULL for a call that the look-up itself makes, which can only be to malloc's
- * family. */
+/*
+ * Look up all the next definitions, and return that of @which. dlsym may itself allocate or free, and so come back here
+ * through a wrapper. Such a nested call returns NULL.
+ */
 any_function *next_find(enum next which);
-
-/* Whether one object defines both. */
-bool next_same_object(enum next one, enum next other);
 #pragma GCC visibility pop
 
 static inline any_function *next_function(enum next which)
@@ -45,7 +45,16 @@ static inline any_function *next_function(enum next which)
     return likely(function) ? function : next_find(which);
 }
 
-/* The definition of @name that ours hides; or NULL, as from next_find(). */
+/* The next definition of @name. NULL only in a call that dlsym makes: see next_find(). */
 #define NEXT(name) ((__typeof__(&(name)))next_function(NEXT_##name))
+
+extern size_t sanitizer_block_size(const volatile void *block) RUNTIME_SYMBOL("__sanitizer_get_allocated_size");
+extern void *asan_fake_stack(void) RUNTIME_SYMBOL("__asan_get_current_fake_stack");
+
+/* Whether a sanitizer's allocator is in the process. sanitizer.c says what that changes. */
+static inline bool sanitized(void)
+{
+    return sanitizer_block_size != NULL;
+}
 
 #endif

@@ -1,6 +1,6 @@
 #include "hooks/notify.h"
 
-/* For a block of more granules, searching the caches is as quick as reading the filter. */
+/* For a block that spans more granules than this, searching the caches is as quick as reading the filter. */
 enum { MAX_FILTERED_GRANULES = 64 };
 
 _Alignas(CACHE_LINE) _Atomic uint8_t page_states[VALIDATION_ENTRIES];
@@ -31,7 +31,10 @@ void reset_pages(uintptr_t first, size_t size)
     const size_t pages = (last_of(first, size) >> VALIDATION_PAGE_BITS) - (first >> VALIDATION_PAGE_BITS) + 1;
     const size_t start = validation_index(first), end = start + MIN(pages, VALIDATION_ENTRIES);
     for (size_t group = start / 8 * 8; group < end; group += 8) {
-        /* Pairs with the fence in validation_begin(). Whatever takes the block to another thread carries the stores. */
+        /*
+         * Pairs with the fence in validation_begin(). The stores can be relaxed: the program must synchronise to pass
+         * the block to another thread, and that publishes them.
+         */
         if (likely(eight_unknown(group % VALIDATION_ENTRIES)))
             continue;
         for (size_t i = MAX(group, start); i < group + 8 && i < end; i++)
@@ -42,13 +45,13 @@ void reset_pages(uintptr_t first, size_t size)
 
 void new_mapping(uintptr_t first, size_t length)
 {
-    /* Pairs with the exchange in validation_attach(). A mapping that comes before it replaces no watched one. */
+    /* Pairs with the exchange in validation_attach(). If this reads NULL, nothing was watched at this address. */
     monitor_listener *const listener = atomic_load_explicit(&validating_listener, memory_order_seq_cst);
     const struct hooks_monitor *const monitor = attached_monitor();
 
     if (listener && length)
         listener(EVENT_PAGES_LOST, first, last_of(first, length));
-    /* This also mends an unmap that no wrapper saw. */
+    /* The hooks as a monitor need this only if the old mapping was unmapped where no wrapper saw it. */
     if (monitor && monitor->listener != listener)
         lose_pages(first, length);
 }
@@ -61,7 +64,7 @@ void lose_pages(uintptr_t first, size_t length)
         monitor->listener(EVENT_PAGES_LOST, first, last_of(first, length));
 }
 
-static bool passes_filter(const struct hooks_monitor *monitor, uintptr_t first, uintptr_t last)
+static bool matches_filter(const struct hooks_monitor *monitor, uintptr_t first, uintptr_t last)
 {
     if ((last - first) >> FILTER_GRANULE_BITS >= MAX_FILTERED_GRANULES)
         return true;
@@ -76,7 +79,7 @@ static bool passes_filter(const struct hooks_monitor *monitor, uintptr_t first, 
 
 void lose_block(const struct hooks_monitor *monitor, uintptr_t first, size_t size)
 {
-    if (size && passes_filter(monitor, first, first + size - 1)) {
+    if (size && matches_filter(monitor, first, first + size - 1)) {
         wrappers_reached |= WRAPPER_FREE;
         monitor->listener(EVENT_BLOCK_FREED, first, first + size - 1);
     }

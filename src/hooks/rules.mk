@@ -4,7 +4,7 @@ HOOKS := $(B)/libpincache-hooks.so
 
 .PHONY: hooks
 all: hooks
-hooks: $(HOOKS) ## build libpincache-hooks, which is a monitor, and spares hits under the kernel's their system call
+hooks: $(HOOKS) ## build libpincache-hooks, which is a monitor, and saves KERNEL hits their system call
 
 # No built-ins, or the compiler could turn a wrapper into a call of itself. Always optimised, as blocks.c needs tail calls.
 $(call objects,$(HOOKS_SOURCES)): private OBJECT_FLAGS = $(LIBRARY_FLAGS) -fno-builtin -O2

@@ -1,5 +1,11 @@
-#include "hooks/sanitizer.h"
-
+/*
+ * Running in a process that has ASan or TSan.
+ *
+ * Our malloc and free cannot see all of a sanitizer's blocks. clang links the sanitizer into the program, where its
+ * malloc comes before ours and never calls ours. gcc's is a library, which comes after ours if we are preloaded, but
+ * its new and delete bypass malloc and free. Both do call the callbacks that sanitizer.c installs, for each block. So
+ * beside a sanitizer we rely on those, and our malloc family only passes its calls on.
+ */
 #include "hooks/next.h"
 #include "hooks/notify.h"
 
@@ -18,7 +24,7 @@ static void on_free(const volatile void *block)
 {
     const struct hooks_monitor *const monitor = attached_monitor();
 
-    /* An invalid or double free is left for the sanitizer to describe. Asking for its size would be another error. */
+    /* Leave an invalid or double free for the sanitizer to diagnose. Asking for its size would raise another error. */
     if (monitor && sanitizer_owns(block))
         lose_block(monitor, (uintptr_t)block, sanitizer_block_size(block));
 }
@@ -29,7 +35,9 @@ __attribute__((constructor)) static void listen_to_the_sanitizer(void)
         sanitizer_install(on_malloc, on_free);
 }
 
-/* gcc's ASan aborts if a library is preloaded ahead of it. The program's own definition, and ASAN_OPTIONS, come first.
+/*
+ * By default, gcc's ASan aborts if a library is preloaded ahead of it. ASAN_OPTIONS overrides this function, and so
+ * does a definition in the program.
  */
 EXPORTED const char *asan_default_options(void) __asm__("__asan_default_options");
 

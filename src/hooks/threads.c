@@ -1,8 +1,9 @@
 /*
- * Threads' stacks, which libc maps, discards and unmaps where no wrapper sees.
+ * The wrappers that start threads. libc maps, discards and unmaps a thread's stack where no wrapper sees.
  *
- * A thread may use its stack before pthread_create returns, so the thread itself resets the stack's pages, before it
- * runs its routine. It also arms a destructor of thread-specific data, which invalidates the stack however it exits.
+ * A thread may use its stack before pthread_create returns. So the new thread itself resets its stack's pages in the
+ * table of validated pages, before it runs its routine. It also sets a key of thread-specific data, whose destructor
+ * invalidates the stack in whatever way the thread exits.
  */
 #include <limits.h>
 #include <pthread.h>
@@ -12,12 +13,14 @@
 #include "base/bitmap.h"
 #include "hooks/next.h"
 #include "hooks/notify.h"
-#include "hooks/sanitizer.h"
 
 /* glibc may give a thread a cached stack that is up to this many times as large as it asked for. */
 enum { STACK_EXCESS = 4 };
 
-/* What a thread needs until it has started. Not from malloc: a free would be its first call, and make it an arena. */
+/*
+ * What the creator passes to a new thread. It comes from a static array, not from malloc: the thread would have to free
+ * it, and glibc would then create an arena for a thread that may never allocate.
+ */
 struct launch {
     any_function *routine;
     void *argument;
@@ -34,11 +37,11 @@ static bool have_exit_key;
 static THREAD_LOCAL struct {
     uintptr_t start;
     size_t size;
-    bool exact; /* else the range only includes it */
+    bool exact; /* if false, the range is an estimate that includes the stack */
     unsigned destructor_rounds;
 } stack;
 
-/* This allocates, so it is left until a monitor needs it. */
+/* pthread_getattr_np() allocates, so we call it only when a monitor needs the bounds. */
 static void find_exact_stack(void)
 {
     pthread_attr_t attributes;
@@ -52,10 +55,10 @@ static void find_exact_stack(void)
     stack.exact = true;
 }
 
-/* Other destructors may still acquire the stack, so this one arms itself again, and runs in every round. */
+/* Other destructors may still acquire buffers on the stack, so this one sets its key again, to run in every round. */
 static void on_thread_exit(void *armed)
 {
-    /* A sanitizer ends its record of the thread in the last round, after which none of its code may run. */
+    /* A sanitizer tears its thread down in the last round, and none of its code may run after that. We stop earlier. */
     if (++stack.destructor_rounds < PTHREAD_DESTRUCTOR_ITERATIONS - (unsigned)sanitized())
         pthread_setspecific(exit_key, armed);
     if (!attached_monitor())
@@ -63,7 +66,7 @@ static void on_thread_exit(void *armed)
     if (!stack.exact)
         find_exact_stack();
     lose_pages(stack.start, stack.size);
-    /* ASan may keep a thread's local variables in a mapping of its own, whose bounds it does not tell. */
+    /* ASan may keep local variables on a "fake stack", a separate mapping whose bounds it does not reveal. */
     if (asan_fake_stack && asan_fake_stack())
         lose_pages(0, SIZE_MAX);
 }
@@ -73,7 +76,9 @@ static void create_exit_key(void)
     have_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
 }
 
-/* Early, since setting one of the first 32 keys allocates nothing. Another library's constructor may be earlier still.
+/*
+ * We create the key at load time, to get one of the first 32, which can be set without allocating. launch_take() calls
+ * this too, since another library's constructor may start a thread before ours has run.
  */
 __attribute__((constructor(102))) static void prepare_exit_key(void)
 {
@@ -82,13 +87,13 @@ __attribute__((constructor(102))) static void prepare_exit_key(void)
     pthread_once(&once, create_exit_key);
 }
 
-static struct launch *prepare(any_function *routine, void *argument, const pthread_attr_t *attributes)
+static struct launch *launch_take(any_function *routine, void *argument, const pthread_attr_t *attributes)
 {
     pthread_attr_t defaults;
     int number;
 
     prepare_exit_key();
-    /* Without the key, the hooks are not in force. */
+    /* Without the key no exit would be seen, so let the test of this wrapper fail. */
     if (have_exit_key)
         wrappers_reached |= WRAPPER_THREAD;
     while ((number = bitmap_take(taken, ARRAY_SIZE(taken))) < 0)
@@ -100,21 +105,24 @@ static struct launch *prepare(any_function *routine, void *argument, const pthre
     return &launches[number];
 }
 
-static void give_back(struct launch *launch)
+static void launch_free(struct launch *launch)
 {
     /* A pointer that stayed here would hide a leak from a leak checker. */
     launch->argument = NULL;
     bitmap_give(taken, (unsigned)(launch - launches));
 }
 
-static struct launch arrive(struct launch *prepared)
+/* Runs first on the new thread. Frees @prepared, and returns a copy. */
+static struct launch enter_thread(struct launch *prepared)
 {
     const struct launch launch = *prepared;
     const uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
 
-    give_back(prepared);
-    /* A new stack has the size that was asked for. The thread's own variables lie above this frame, in the same
-     * mapping. */
+    launch_free(prepared);
+    /*
+     * A newly mapped stack has the size that was asked for. We do not know how far above this frame it ends, past the
+     * thread-local variables, so we reset that size in both directions.
+     */
     reset_pages(frame - MIN(launch.stack_size, frame), 2 * launch.stack_size);
     stack.start = frame - MIN(STACK_EXCESS * launch.stack_size, frame);
     stack.size = frame - stack.start + launch.stack_size;
@@ -125,14 +133,14 @@ static struct launch arrive(struct launch *prepared)
 
 static void *start_pthread(void *prepared)
 {
-    const struct launch launch = arrive(prepared);
+    const struct launch launch = enter_thread(prepared);
 
     return ((void *(*)(void *))launch.routine)(launch.argument);
 }
 
 static int start_thrd(void *prepared)
 {
-    const struct launch launch = arrive(prepared);
+    const struct launch launch = enter_thread(prepared);
 
     return ((thrd_start_t)launch.routine)(launch.argument);
 }
@@ -140,20 +148,20 @@ static int start_thrd(void *prepared)
 EXPORTED int pthread_create(pthread_t *restrict newthread, const pthread_attr_t *restrict attr,
                             void *(*start_routine)(void *), void *restrict arg)
 {
-    struct launch *const launch = prepare((any_function *)start_routine, arg, attr);
+    struct launch *const launch = launch_take((any_function *)start_routine, arg, attr);
     const int error = NEXT(pthread_create)(newthread, attr, start_pthread, launch);
 
     if (error)
-        give_back(launch);
+        launch_free(launch);
     return error;
 }
 
 EXPORTED int thrd_create(thrd_t *thr, thrd_start_t func, void *arg)
 {
-    struct launch *const launch = prepare((any_function *)func, arg, NULL);
+    struct launch *const launch = launch_take((any_function *)func, arg, NULL);
     const int result = NEXT(thrd_create)(thr, start_thrd, launch);
 
     if (result != thrd_success)
-        give_back(launch);
+        launch_free(launch);
     return result;
 }

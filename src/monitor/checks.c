@@ -1,27 +1,31 @@
 /*
- * Whether an event is pending, and waiting for it.
+ * The two checks by which a hit learns that no event is pending, and the waits for an event that is.
  *
- * The kernel sends the event of an unmap after the address can be reused, so an event may be in one of two places:
+ * The kernel frees an address before it sends the event of the unmap. So thread A can unmap a cached buffer, and thread
+ * B can map the same address and look it up, while the old region is still live. Until it has been delivered, A's event
+ * is in at least one of two places:
  *
- * - In the kernel, from before the address is free until the unmapping thread runs again. The probe sees that.
- * - In the monitor's thread, from before the read that lets the unmapping thread go until the listener has returned.
- *   `phase` is odd then.
+ * 1. In the kernel, from before the address is free until A runs again. The probe, uffd_probe(), detects that.
+ * 2. In the monitor's thread, from before the read() that wakes A until the listener has returned. `phase` is odd for
+ *    that time.
  *
- * The two spans overlap, so a reader that finds the first clear and then the second has missed no event. With the
- * hooks, a validated page stands in for the first check. The second may pass on the event's range: see state.h.
+ * The second span begins before the first ends. So if B finds no event in the kernel, and after that none in the
+ * thread, it has missed none. Each check has a short cut. With the hooks, a validated page needs no probe (see
+ * validation.h). And B need not wait for an event whose range, which it reads from struct event_buffer, lies outside
+ * its region.
  */
 #include <ck_pr.h>
 
 #include "monitor/state.h"
 #include "monitor/uffd.h"
 
-/* The monitor's thread needs microseconds, once it gets a CPU. */
+/* How long monitor_settle() waits. An event takes microseconds, but the monitor's thread may have to wait for a CPU. */
 #define SETTLE_LIMIT (20 * MILLISECOND)
 
-/* How long a hit may spin for the kernel to say what the monitor's thread is reading. */
+/* How long a hit may spin to learn the range of the event that the monitor's thread is reading. */
 #define READ_TIME (30 * MICROSECOND)
 
-/* One yield can outlast all of monitor_wait() on a busy machine, so this many pauses are not held to its limit. */
+/* On a busy machine one yield can use up the limit of monitor_wait(), so this many pauses are allowed in any case. */
 #define LEAST_PAUSES 8
 
 struct monitor_shared *monitor_shared;
@@ -29,7 +33,7 @@ monitor_listener *monitor_deliver;
 struct descriptor monitor_uffd = {.fd = -1};
 
 /* The first check: no event that matters to the request is still in the kernel. */
-static bool kernel_clears(uintptr_t addr, size_t length)
+static bool no_event_in_kernel(uintptr_t addr, size_t length)
 {
     if (validation_covers(addr, length))
         return true;
@@ -38,17 +42,21 @@ static bool kernel_clears(uintptr_t addr, size_t length)
     const enum uffd_traffic traffic = uffd_probe(descriptor_number(&monitor_uffd));
     if (entry)
         validation_end(entry, traffic == UFFD_IDLE);
-    /* The kernel's load of its count is relaxed. Our load of the phase must not move above it. */
+    /*
+     * The probe reads the kernel's count of events with a relaxed load, so this keeps our load of the phase after it.
+     * Pairs with the first addition in serve_event().
+     */
     atomic_thread_fence(memory_order_acquire);
-    /* If the program has closed the userfaultfd, no probe can confirm a region again, so they may as well all go. */
+    /* If the program has closed the userfaultfd, no watched region can pass a probe again, so kill them all. */
     if (unlikely(traffic == UFFD_BROKEN) && descriptor_verify(&monitor_uffd) < 0)
         monitor_deliver(EVENT_PAGES_LOST, 0, UINTPTR_MAX);
     return traffic == UFFD_IDLE;
 }
 
-static bool event_spares(const struct event_buffer *event, uintptr_t first, uintptr_t last)
+/* Whether @event is known to leave [first, last] alone. False for a blank one, and for a REMAP, which has no end. */
+static bool event_is_elsewhere(const struct event_buffer *event, uintptr_t first, uintptr_t last)
 {
-    /* Acquire, so that the phase is read again after them. */
+    /* These are acquire loads so that the caller's next load of the phase stays after them. */
     const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_acquire);
 
     return (kind == UFFD_EVENT_UNMAP || kind == UFFD_EVENT_REMOVE) &&
@@ -56,8 +64,8 @@ static bool event_spares(const struct event_buffer *event, uintptr_t first, uint
             first >= atomic_load_explicit(&event->end, memory_order_acquire));
 }
 
-/* The second check: the monitor's thread has no event in hand, or one about other memory, or is done in a moment. */
-static bool thread_clears(uintptr_t first, uintptr_t last)
+/* The second check: the monitor's thread is idle, or its event is about other memory, or it finishes while we spin. */
+static bool no_event_in_thread(uintptr_t first, uintptr_t last)
 {
     /* Pairs with both additions in serve_event(). */
     const uint32_t phase = atomic_load_explicit(&monitor_shared->phase, memory_order_seq_cst);
@@ -66,11 +74,11 @@ static bool thread_clears(uintptr_t first, uintptr_t last)
         return true;
     /* Not wait_pause(), which yields: a lookup promises not to give up its CPU. */
     for (const int64_t deadline = clock_now() + READ_TIME; clock_now() < deadline; ck_pr_stall()) {
-        /* If it was already the next event's range, the phase has moved, and that is as good. */
-        const bool spared = event_spares(&monitor_shared->event, first, last);
+        /* This may read the next event's range. But then the phase has changed, so our event has been delivered. */
+        const bool elsewhere = event_is_elsewhere(&monitor_shared->event, first, last);
 
         /* Pairs with the second addition in serve_event(). */
-        if (atomic_load_explicit(&monitor_shared->phase, memory_order_acquire) != phase || spared)
+        if (atomic_load_explicit(&monitor_shared->phase, memory_order_acquire) != phase || elsewhere)
             return true;
     }
     return false;
@@ -78,7 +86,7 @@ static bool thread_clears(uintptr_t first, uintptr_t last)
 
 bool no_event_pending(uintptr_t addr, size_t length, uintptr_t first, uintptr_t last)
 {
-    return kernel_clears(addr, length) && thread_clears(first, last);
+    return no_event_in_kernel(addr, length) && no_event_in_thread(first, last);
 }
 
 void monitor_settle(void)

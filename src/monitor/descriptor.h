@@ -1,8 +1,8 @@
 /*
- * A descriptor of ours in the table that the program's threads share.
+ * A descriptor of the library's in the table that the program's threads share.
  *
- * The program may close it, as closefrom() does, and open a file of its own under the same number. So it has a high
- * number, and is told from other files by its inode. Once it is found gone, its number is never used again.
+ * The program may close it, as closefrom() does, and then open a file of its own under the same number. So we give it a
+ * high number, and recognise it by its device and inode. Once we find it closed, we never use that number again.
  */
 #ifndef MONITOR_DESCRIPTOR_H
 #define MONITOR_DESCRIPTOR_H
@@ -16,7 +16,7 @@ struct descriptor {
     ino_t inode;
 };
 
-/* Take over a new descriptor. Returns its number from now on, or @fd if that is a negative errno. */
+/* Take ownership of @fd and move it to a high number, which is returned. A negative errno in @fd is passed through. */
 int descriptor_keep(struct descriptor *descriptor, int fd);
 
 /* Its number, or -1 if the program has closed it. One system call; keeps errno. */

@@ -5,9 +5,9 @@
 #include <stdint.h>
 
 enum monitor_event {
-    /* The pages of the range go, or have gone. This kills every region on them that some monitor watches. */
+    /* The range is losing its pages, or has lost them. This kills each region there that either monitor watches. */
     EVENT_PAGES_LOST,
-    /* A block of the allocator goes. This kills the regions that the hooks watch and that were made for its bytes. */
+    /* A malloc block is being freed. This kills each region that the hooks watch and that was made for its bytes. */
     EVENT_BLOCK_FREED,
 };
 
@@ -17,7 +17,7 @@ enum monitor_event {
  */
 typedef void monitor_listener(enum monitor_event event, uintptr_t first, uintptr_t last);
 
-/* What a monitor answers when it will watch a range. Otherwise it answers with an enum pincache_uncached_reason. */
+/* A monitor answers a miss with this if it watches the range, and otherwise with an enum pincache_uncached_reason. */
 enum { MONITOR_WATCHING = -1 };
 
 /* Why a monitor cannot work here. */

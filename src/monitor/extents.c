@@ -1,10 +1,12 @@
 /*
- * A miss learns an extent by a retry sequence, as users of the kernel's MMU notifiers do. It reads the sequence number,
- * asks the kernel, and then adds the answer less the ranges that were forgotten meanwhile, which a short log keeps.
+ * A miss learns an extent under a sequence count, much as users of the kernel's MMU notifiers do. It reads the count,
+ * registers and looks up the mapping, and adds it to the known extents. It then removes the ranges that other threads
+ * have forgotten since it read the count, which a short log holds. If the log has wrapped, it learns nothing.
  *
  * A spin lock guards the sets, and is never held across a system call. Its holder may still be preempted, or be
- * interrupted by a handler that invalidates, so every wait for it is bounded. A miss that gives up asks the kernel. A
- * thread that gives up on forgetting a range sets `overrun`, and the next holder forgets everything.
+ * interrupted by a signal handler that invalidates, so waits for it are bounded. A miss that times out looks its
+ * mapping up instead. A thread that times out while forgetting a range sets `overrun`, and the next holder of the lock
+ * then forgets all the known extents.
  */
 #include "monitor/extents.h"
 
@@ -21,7 +23,7 @@ enum { LOG_LENGTH = 32, DEFAULT_MAX_MAP_COUNT = 65530, MAX_BUDGET = 1 << 17 };
 
 #define SHORT_WAIT (50 * MICROSECOND)
 
-/* For a change to the count of watched mappings, which nothing would put right later. */
+/* How long to wait for the lock to change the watched mappings, since nothing would repair a lost update. */
 #define LONG_WAIT (10 * MILLISECOND)
 
 struct extents {
@@ -38,7 +40,7 @@ FORK_WIPED(struct extents, extents);
 
 static uint64_t sequence_now(void)
 {
-    /* Pairs with advance(): a range that this number includes had changed before the caller's look-up. */
+    /* Pairs with advance(): every range that this count includes had changed before the caller's look-up. */
     return atomic_load_explicit(&extents->sequence, memory_order_acquire);
 }
 
@@ -58,10 +60,11 @@ static bool lock(int64_t limit)
     for (struct wait wait = wait_for(limit); atomic_exchange_explicit(&extents->locked, true, memory_order_acquire);)
         if (!wait_pause(&wait))
             return false;
-    /* Pairs with the store in lock_to_forget(). The flag falls first, so that a later one is not lost. */
+    /* Pairs with the store in lock_to_forget(). We clear the flag before the set, so a later overrun is not lost. */
     if (unlikely(is_overrun())) {
         atomic_store_explicit(&extents->overrun, false, memory_order_seq_cst);
         extents->known.count = 0;
+        /* To a miss that is under way, the log now seems to have wrapped. */
         advance(LOG_LENGTH + 1);
     }
     WEAK_POINT("in-extents");
@@ -101,7 +104,7 @@ static size_t bytes_for(size_t capacity)
 int extents_open(void)
 {
     const size_t budget = MIN(max_map_count() / 8, MAX_BUDGET);
-    /* Forgetting the middle of an entry makes two. */
+    /* Twice the budget, since removing the middle of an entry splits it in two. */
     const size_t capacity = 2 * budget + 2;
     struct range *const memory = os_reserve(bytes_for(capacity));
 
@@ -146,7 +149,7 @@ bool extents_admit(struct range mapping)
 
 bool extents_begun(void)
 {
-    /* Pairs with the store in extents_begin(). If this reads false, every look-up is still to come. */
+    /* Pairs with the store in extents_begin(). If this reads false, no miss has yet begun to learn an extent. */
     return atomic_load_explicit(&extents->begun, memory_order_seq_cst);
 }
 
@@ -165,7 +168,7 @@ void extents_learn(struct range mapping, uint64_t sequence)
 
     const uint64_t now = sequence_now();
     if (now - sequence <= LOG_LENGTH) {
-        /* A full set starts again, as it consists mostly of the scraps that invalidations have left. */
+        /* Empty a full set. It holds mostly the fragments that invalidations have left. */
         while (!ranges_add(&extents->known, mapping))
             extents->known.count = 0;
         for (; sequence != now; sequence++)

@@ -1,13 +1,13 @@
 /*
- * What the monitor remembers of the memory that it watches, in two sets.
+ * What the kernel monitor remembers of the memory that it watches, as two sets of ranges.
  *
- * The known extents spare a miss the look-up and the registration. Each address in them is watched, or an event about
- * it is pending, so a reader first checks that no event is pending. They may lack any address, which costs a look-up.
+ * - The known extents let a miss skip the look-up and the registration of its mapping. Every address in them is either
+ *   watched or has an event pending, so a reader must first check that no event is pending. An address may be missing
+ *   from them at any time, which only costs a look-up.
+ * - The watched mappings are kept only to be counted against the budget. This set is an estimate, and an error in it
+ *   cannot make a hit stale.
  *
- * The watched mappings are only counted, against the budget. That set is an estimate, and no key depends on it.
- *
- * No call allocates or waits without bound, but for extents_open() and extents_close(). stress/model/extents.pml is the
- * model.
+ * Only extents_open() and extents_close() allocate or wait without bound. stress/model/extents.pml is the model.
  */
 #ifndef MONITOR_EXTENTS_H
 #define MONITOR_EXTENTS_H
@@ -17,13 +17,13 @@
 /* Start with empty sets, and a budget of an eighth of vm.max_map_count. Returns 0 or -ENOMEM. */
 int extents_open(void);
 
-/* Only extents_forget() may run beside this or after it. */
+/* Only extents_begun() and extents_forget() may be called during this call or after it. */
 void extents_close(void);
 
 /* Whether known extents cover @range. */
 bool extents_cover(struct range range);
 
-/* Whether the budget allows @mapping to be watched: there is some left, or part of @mapping is watched already. */
+/* Whether @mapping may be watched: either the budget is not spent, or part of @mapping is counted already. */
 bool extents_admit(struct range mapping);
 
 /* Call this before registering a mapping. It returns the sequence number for extents_learn(). */
@@ -32,16 +32,19 @@ uint64_t extents_begin(void);
 /* Whether extents_begin() has been called since extents_open(). If not, there is nothing to forget. */
 bool extents_begun(void);
 
-/* A look-up after the registration showed @mapping. It is known, but for what has been forgotten since @sequence. */
+/*
+ * Add @mapping, which a look-up after its registration has shown, to both sets. Whatever has been forgotten since
+ * extents_begin() returned @sequence stays unknown.
+ */
 void extents_learn(struct range mapping, uint64_t sequence);
 
-/* Count @mapping as watched, but not as known. */
+/* Count @mapping against the budget, without adding it to the known extents. */
 void extents_count(struct range mapping);
 
-/* @range may have changed with no event. Safe inside malloc and in a signal handler. */
+/* Take @range, which may have changed, out of the known extents. Safe inside malloc and in a signal handler. */
 void extents_forget(struct range range);
 
-/* The kernel says that @range is no longer mapped. */
+/* Take @range, which has been unmapped, out of both sets. */
 void extents_unmapped(struct range range);
 
 #endif

@@ -4,8 +4,9 @@
 #include <linux/futex.h>
 #include <pincache/pincache.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/fork.h"
 #include "base/os.h"
 #include "monitor/maps.h"
@@ -13,7 +14,7 @@
 
 #define FILTER_SIZE (FILTER_ENTRIES * sizeof(uint64_t))
 
-/* The child of a fork starts with no cache. It keeps the wrappers attached until it has opened and closed one. */
+/* A child of fork finds this zeroed, but the wrappers stay attached there until it has opened and closed a cache. */
 struct attachments {
     pthread_mutex_t lock;
     size_t count;
@@ -23,10 +24,15 @@ struct attachments {
 
 FORK_WIPED(struct attachments, attachments);
 
-/* Its filter and listener are set once, and stay: a wrapper on another thread may still use them after a detach. */
+/* Set once and never cleared, since a wrapper on another thread may still be using it after a detach. */
 static struct hooks_monitor monitor;
 
-/* A pass over the mappings of files, which include shared memory. It keeps errno. */
+/*
+ * Truncation, MADV_REMOVE and shmdt do not name all the addresses that lose their pages. The lose_*() functions find
+ * those by a pass over the mappings of files, which include shared memory.
+ *
+ * A pass keeps errno. If the list of mappings cannot be opened, it invalidates all memory instead.
+ */
 struct pass {
     struct maps_reader reader;
     struct mapping at;
@@ -54,7 +60,7 @@ static bool pass_next(struct pass *pass)
     return false;
 }
 
-/* Devices are not compared, since stat and the list disagree on them under btrfs. A chance match only costs a miss. */
+/* We ignore the device, on which stat() and /proc disagree under btrfs. A false match only costs a miss. */
 static void lose_file(uint64_t inode)
 {
     struct pass pass;
@@ -73,7 +79,7 @@ static void lose_files_at(uintptr_t first, uintptr_t last)
             lose_file(pass.at.inode);
 }
 
-/* The program may have cut the segment's mapping into pieces. As the kernel does, we know them by their offsets. */
+/* The program may have split the segment into several mappings. Like the kernel, we recognise them by their offsets. */
 static void lose_segment(uintptr_t addr)
 {
     struct pass pass;
@@ -90,20 +96,18 @@ static struct filter_entry with_part(struct filter_entry entry, struct filter_en
     return (struct filter_entry){entry.ranges + 1, MIN(entry.first, part.first), MAX(entry.last, part.last)};
 }
 
-static struct filter_entry without_part(struct filter_entry entry)
-{
-    entry.ranges--;
-    return entry;
-}
-
 /*
- * Add a range to the filter, or take it out. Relaxed order is enough. A merged region is added before its sources are
- * taken out, so an entry that covers a cached block covers it in every later value too.
+ * Add a range to the filter, or take it out.
+ *
+ * Relaxed order is enough. The program itself orders its acquire of a block before its free. And a merged region is
+ * added before its sources are taken out, so every later value of an entry still covers the block.
  */
 static void update_filter(uintptr_t first, uintptr_t last, bool add)
 {
     const uintptr_t start = first >> FILTER_GRANULE_BITS;
-    /* One more than the whole filter, so that the first entry is also covered whole. */
+    /*
+     * A huge range wraps round the filter. Go one granule past a full turn, as the first may be covered only in part.
+     */
     const uintptr_t end = MIN(last >> FILTER_GRANULE_BITS, start + FILTER_ENTRIES);
 
     for (uintptr_t granule = start; granule <= end; granule++) {
@@ -111,7 +115,8 @@ static void update_filter(uintptr_t first, uintptr_t last, bool add)
         union filter_word old = {atomic_load_explicit(word, memory_order_relaxed)}, updated;
 
         do
-            updated.entry = add ? with_part(old.entry, filter_part(granule, first, last)) : without_part(old.entry);
+            updated.entry = add ? with_part(old.entry, filter_part(granule, first, last))
+                                : (struct filter_entry){old.entry.ranges - 1, old.entry.first, old.entry.last};
         while (!atomic_compare_exchange_weak_explicit(word, &old.bits, updated.bits, memory_order_relaxed,
                                                       memory_order_relaxed));
     }
@@ -127,7 +132,7 @@ void hooks_unwatch(uintptr_t first, uintptr_t last)
     update_filter(first, last, false);
 }
 
-/* Whether the listener hears of a watched block that goes by realloc, or else by free. */
+/* Test whether a wrapper notices when a watched block is given up: by realloc if @by_realloc, and else by free. */
 static bool sees_block_go(bool by_realloc)
 {
     /* Volatile, or the compiler would remove the calls. */
@@ -148,7 +153,7 @@ static bool sees_block_go(bool by_realloc)
     return seen;
 }
 
-/* What keeps the attached wrappers from seeing blocks and stacks go, or NULL. */
+/* Why the wrappers, which are attached, cannot see blocks and stacks being given up; or NULL if they can. */
 static const char *find_obstacle(void)
 {
     if (!HOOKS_SHARED.watch_frees(true))
@@ -190,12 +195,13 @@ static bool turn_wrappers_on(monitor_listener *listener, struct monitor_failure 
         return refuse(failure, -EOPNOTSUPP, "libpincache-hooks serves another copy of libpincache in this process");
 
     const char *const cause = find_obstacle();
-    if (cause)
-        turn_wrappers_off();
-    return !cause || refuse(failure, -EOPNOTSUPP, cause);
+    if (!cause)
+        return true;
+    turn_wrappers_off();
+    return refuse(failure, -EOPNOTSUPP, cause);
 }
 
-/* Unmaps may have gone unseen, so every region dies, and no new one is cached. */
+/* Another library has bypassed the hooks, so unmaps may have gone unseen. Kill every region, and cache no new one. */
 static void give_up(void)
 {
     atomic_store_explicit(&attachments->bypassed, true, memory_order_relaxed);
@@ -238,8 +244,8 @@ void hooks_detach(void)
 }
 
 /*
- * Have the kernel compare the word at @addr, and then wake and requeue no waiters. That changes nothing, and fails with
- * EFAULT if the word is unreadable. No kernel lacks the call, and no sandbox forbids it.
+ * A futex call that compares the word at @addr and then wakes and requeues no waiters. It changes nothing, and fails
+ * with EFAULT if the word is unreadable. We use it because no kernel lacks it and no sandbox forbids it.
  */
 static bool is_readable(uintptr_t addr)
 {
@@ -255,7 +261,7 @@ int hooks_can_watch(uintptr_t first, uintptr_t last)
     if (atomic_load_explicit(&attachments->bypassed, memory_order_relaxed))
         return PINCACHE_UNCACHED_REFUSED;
 
-    /* A device's allocation is unreadable throughout, so the two ends tell. */
+    /* A device's memory is unreadable throughout, so it is enough to test the two ends. */
     const int saved_errno = errno;
     const bool one_page = (first ^ last) >> VALIDATION_PAGE_BITS == 0;
     const bool readable = is_readable(last) && (one_page || is_readable(first));

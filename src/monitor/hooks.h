@@ -24,8 +24,9 @@ void hooks_detach(void);
 int hooks_can_watch(uintptr_t first, uintptr_t last);
 
 /*
- * A region is about to be published that was made for the bytes [first, last], which are not rounded to pages. From
- * now on, freeing a block that overlaps them calls the listener. Takes no lock, allocates nothing and does not wait.
+ * Call this before publishing a region that was made for the bytes [first, last], which are not rounded to pages.
+ * Afterwards, freeing a block that overlaps those bytes calls the listener. Takes no lock, allocates nothing and does
+ * not wait.
  */
 void hooks_watch(uintptr_t first, uintptr_t last);
 

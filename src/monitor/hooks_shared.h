@@ -1,8 +1,8 @@
 /*
  * The state that libpincache-hooks shares with the library. The hooks have two uses, which are attached separately.
  *
- * - Under the kernel monitor, they wrap the calls that hand memory out, and spare most hits the probe (validation.h).
- * - As a monitor, they wrap the calls that give memory up, and tell the caches first (hooks.h).
+ * - Under the kernel monitor, they wrap the calls that hand memory out, so that most hits need no probe (validation.h).
+ * - As a monitor, they wrap the calls that give memory up, and tell the caches before each call runs (hooks.h).
  */
 #ifndef MONITOR_HOOKS_SHARED_H
 #define MONITOR_HOOKS_SHARED_H
@@ -18,7 +18,7 @@ enum { VALIDATION_PAGE_BITS = 12, VALIDATION_PAGE = 1 << VALIDATION_PAGE_BITS, V
 
 enum page_state {
     PAGE_UNKNOWN,
-    PAGE_CHECKING, /* a probe is under way, and counts only if the entry still says so afterwards */
+    PAGE_CHECKING, /* a probe is under way; it validates the page only if the entry still says this afterwards */
     PAGE_VALIDATED,
 };
 
@@ -28,15 +28,15 @@ static inline unsigned validation_index(uintptr_t addr)
 }
 
 /*
- * The filter tells free that no region was made for a block's bytes. It is a direct-mapped counting filter, with one
- * word for each granule of addresses. It has false positives, which cost a search of the caches, and no false
- * negatives.
+ * The filter lets free skip the caches when no region was made for a block's bytes. It is a direct-mapped counting
+ * filter, with one word for each granule, or 64 KiB, of addresses. It has false positives, which cost a search of the
+ * caches, and no false negatives.
  */
 enum { FILTER_GRANULE_BITS = 16, FILTER_ENTRIES = 1 << 18 };
 
 struct filter_entry {
     uint32_t ranges;      /* how many watched ranges touch a granule of this entry */
-    uint16_t first, last; /* their hull, as offsets in the granule; it only widens until `ranges` is 0 again */
+    uint16_t first, last; /* offsets in the granule that enclose them all; never narrowed until `ranges` is 0 */
 };
 
 union filter_word {
@@ -59,39 +59,46 @@ static inline struct filter_entry filter_part(uintptr_t granule, uintptr_t first
     };
 }
 
-/* What the wrappers call before memory is given up. All of it is as safe inside an allocator as the listener. */
+/* What the wrappers call before memory is given up. Each function obeys the rules for a monitor_listener. */
 struct hooks_monitor {
     _Atomic uint64_t *filter; /* FILTER_ENTRIES of union filter_word */
     monitor_listener *listener;
-    /* These find the pages in the list of mappings, and call the listener. */
-    void (*lose_file)(uint64_t inode); /* in every mapping of that file, or of any file for ANY_FILE */
-    void (*lose_files_at)(uintptr_t first, uintptr_t last); /* the same, for each file that is mapped there */
-    void (*lose_segment)(uintptr_t addr);                   /* of the System V segment that is attached there */
+    /* Invalidate every mapping of the file with this inode number, or of all files for ANY_FILE. */
+    void (*lose_file)(uint64_t inode);
+    /* Invalidate every mapping of each file that is mapped somewhere in [first, last]. */
+    void (*lose_files_at)(uintptr_t first, uintptr_t last);
+    /* Invalidate what is left of the System V segment that was attached at @addr. */
+    void (*lose_segment)(uintptr_t addr);
 };
 
 #define ANY_FILE UINT64_MAX
 
-/* How the library tests that its calls reach the wrappers. */
+/* Each kind of wrapper sets its bit in a thread-local word, so that the library can test that its calls reach it. */
 enum wrapper {
     WRAPPER_ALLOCATE = 1, /* a block of more than a page was allocated, with validation attached */
-    WRAPPER_FREE = 2,     /* a freed block passed the filter */
+    WRAPPER_FREE = 2,     /* a freed block matched the filter */
     WRAPPER_MAPPING = 4,
     WRAPPER_THREAD = 8,
 };
 
 struct hooks_shared {
-    /* Each use serves one copy of the library, which stores its pointer there. NULL turns the use off. */
+    /*
+     * One pointer for each use. A copy of the library attaches by storing its own there, and detaches by storing NULL.
+     */
     _Atomic(monitor_listener *) *validating;
     _Atomic(const struct hooks_monitor *) *monitor;
     _Atomic uint8_t *pages;             /* VALIDATION_ENTRIES of enum page_state */
-    unsigned (*wrappers_reached)(void); /* by this thread, since it last asked */
-    /* For the copy that `monitor` points to. False if the size of a block that is freed cannot be had. */
+    unsigned (*wrappers_reached)(void); /* returns and clears this thread's bits of enum wrapper */
+    /*
+     * Have free consult `monitor`, or only pass its call on. Returns false if the allocator cannot tell the size of a
+     * block. Only the copy of the library that has set `monitor` may call this.
+     */
     bool (*watch_frees)(bool on);
 };
 
 /*
- * The hooks export their struct hooks_shared under this name. The number changes with anything in
- * this file, so that libraries which do not match ignore each other.
+ * The hooks export their struct hooks_shared under this name. Raise the number with any change to the types or
+ * constants in this file, so that libraries which do not match ignore each other.
  */
 #define HOOKS_SHARED pincache_hooks_shared_3
 

@@ -28,7 +28,9 @@ struct query {
 #define QUERY_PROTECTION 7 /* the same bits as PROT_READ, PROT_WRITE and PROT_EXEC */
 #define QUERY_SHARED 8
 
-/* The kernel backs MAP_ANONYMOUS | MAP_HUGETLB by a file of this name, which has no descriptor to truncate it by. */
+/*
+ * The kernel backs MAP_ANONYMOUS | MAP_HUGETLB with a file of this name. Nobody has a descriptor to truncate it with.
+ */
 #define HUGETLB_NAME "/anon_hugepage (deleted)"
 
 static enum mapping_kind kind_of(const struct mapping *mapping, bool shared)
@@ -200,6 +202,6 @@ bool maps_is_file(uintptr_t start, uintptr_t end)
     char path[64], target[sizeof(HUGETLB_NAME) + 1] = "";
 
     snprintf(path, sizeof(path), "/proc/self/map_files/%" PRIxPTR "-%" PRIxPTR, start, end);
-    /* Not stat(): a cached entry outlives its file when anonymous memory takes exactly the same place. */
+    /* Not stat(), which can succeed on a cached directory entry after anonymous memory has replaced the file. */
     return readlink(path, target, sizeof(target) - 1) > 0 && strcmp(target, HUGETLB_NAME) != 0;
 }

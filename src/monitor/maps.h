@@ -19,7 +19,7 @@ struct mapping {
     uintptr_t start, end; /* [start, end) */
     enum mapping_kind kind;
     int protection; /* PROT_READ, PROT_WRITE and PROT_EXEC */
-    dev_t device;   /* with the inode and offset, of the file; all are 0 for MAPPING_ANONYMOUS */
+    dev_t device;   /* this, the inode and the offset describe the file, and are 0 for MAPPING_ANONYMOUS */
     uint64_t inode, offset;
     char name[256]; /* a path, a name such as "[heap]", or empty; cut short if it is longer */
 };
@@ -29,16 +29,16 @@ static inline struct range mapping_range(const struct mapping *mapping)
     return (struct range){mapping->start, mapping->end};
 }
 
-/* The mapping at @addr, on any kernel. It opens a descriptor for the call. Returns 0, -ENOENT, or why it cannot. */
+/* Find the mapping at @addr, on any kernel. Opens a descriptor for the call. Returns 0, -ENOENT, or another -errno. */
 int maps_find(uintptr_t addr, struct mapping *mapping);
 
 /* A descriptor for maps_query(), or a negative errno. */
 int maps_open(void);
 
-/* The mapping at @addr, in logarithmic time. Returns 0, -ENOENT, or -ENOTTY where the kernel (before 6.11) cannot. */
+/* Find the mapping at @addr, in logarithmic time. Returns 0, -ENOENT, or -ENOTTY before Linux 6.11. */
 int maps_query(int maps, uintptr_t addr, struct mapping *mapping);
 
-/* Reads the mappings in order of address, in linear time. */
+/* A scan: reads the list of mappings in order of address, in linear time. End it only if it has begun successfully. */
 struct maps_reader {
     int fd;
     unsigned at, filled;
@@ -49,11 +49,14 @@ bool maps_begin(struct maps_reader *reader);
 bool maps_next(struct maps_reader *reader, struct mapping *mapping);
 void maps_end(const struct maps_reader *reader);
 
-/* The same for the mappings that any userfaultfd has in write-protect mode. The kernel walks all page tables for it. */
+/*
+ * A scan of only the mappings that some userfaultfd has in write-protect mode. It is slow: it reads smaps, for which
+ * the kernel walks all the page tables.
+ */
 bool maps_begin_registered(struct maps_reader *reader);
 bool maps_next_registered(struct maps_reader *reader, struct mapping *mapping);
 
-/* Whether exactly [start, end) is one mapping of a file, which shared memory is too. Logarithmic on any kernel. */
+/* Whether [start, end) is exactly one mapping of a file or of shared memory. Takes logarithmic time on any kernel. */
 bool maps_is_file(uintptr_t start, uintptr_t end);
 
 #endif

@@ -1,4 +1,4 @@
-/* The monitor's start and end, and a miss's way into it. */
+/* Starting and stopping the kernel monitor, which all the caches of a process share. */
 #include "monitor/monitor.h"
 
 #include <pthread.h>
@@ -11,7 +11,7 @@
 
 struct monitor {
     struct monitor_shared shared;
-    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* for the rest */
+    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* guards the members below */
     size_t users;
     bool proved; /* the kernel has passed uffd_selftest() */
 };
@@ -24,12 +24,13 @@ static void close_descriptors(void)
     descriptor_close(&monitor_maps);
 }
 
-/* A child's copies would still refer to the parent's memory. */
+/* A child of fork inherits both descriptors, but they go on referring to the parent's memory. */
 __attribute__((constructor(101))) static void close_in_children(void)
 {
     pthread_atfork(NULL, NULL, close_descriptors);
 }
 
+/* Open the list of mappings, and keep it open only if the kernel answers queries. Negative if it cannot be opened. */
 static int open_maps(void)
 {
     const int fd = descriptor_keep(&monitor_maps, maps_open());
@@ -40,6 +41,7 @@ static int open_maps(void)
     return fd;
 }
 
+/* Whether the step called @name has succeeded. If not, @failure describes it. */
 static bool step(int result, const char *name, struct monitor_failure *failure)
 {
     *failure = (struct monitor_failure){result, name};
@@ -48,7 +50,7 @@ static bool step(int result, const char *name, struct monitor_failure *failure)
 
 static bool start(struct monitor_failure *failure)
 {
-    /* A child of a raw clone call has run no fork handler. */
+    /* A child of a raw clone call has run no fork handler, and still has its parent's descriptors. */
     close_descriptors();
 
     const int uffd = descriptor_keep(&monitor_uffd, uffd_open());
@@ -65,7 +67,7 @@ static bool start(struct monitor_failure *failure)
            step(monitor_thread_start(uffd), "its thread", failure);
 }
 
-/* Undo as much of start() as was done, but for the thread. */
+/* Undo as much of start() as was done. The thread is not running. */
 static void clean_up(void)
 {
     close_descriptors();
@@ -73,7 +75,7 @@ static void clean_up(void)
     unwatchable_close();
 }
 
-/* The hooks tell of a new mapping before the kernel tells of the one that it replaces. */
+/* The hooks call this for each new mapping. The event of an unmap at that address may still be pending. */
 static void mapped_anew(enum monitor_event event, uintptr_t first, uintptr_t last)
 {
     monitor_forget(first, last);
@@ -83,7 +85,7 @@ static void mapped_anew(enum monitor_event event, uintptr_t first, uintptr_t las
 bool monitor_attach(monitor_listener *listener, struct monitor_failure *failure)
 {
     pthread_mutex_lock(&monitor->lock);
-    /* Only once, as a wrapper of the hooks may still be calling it after a monitor_detach(). */
+    /* These are written only once, since a wrapper in the hooks may still be reading them after a detach. */
     if (!monitor_deliver) {
         monitor_deliver = listener;
         monitor_shared = &monitor->shared;

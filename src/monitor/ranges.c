@@ -39,7 +39,7 @@ bool ranges_overlap(const struct ranges *set, struct range range)
 /* Move the entries from index @from onward to index @to. */
 static void shift(struct ranges *set, size_t from, size_t to)
 {
-    /* ThreadSanitizer in a program sees memmove(), but not the lock of a library that was built without it. */
+    /* A program's TSan intercepts memmove(), but cannot see the lock in a library that was built without TSan. */
     tsan_ignore_begin();
     memmove(&set->at[to], &set->at[from], (set->count - from) * sizeof(set->at[0]));
     tsan_ignore_end();

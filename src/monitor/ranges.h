@@ -30,10 +30,10 @@ bool ranges_cover(const struct ranges *set, struct range range);
 /* Whether any address of @range is in the set. */
 bool ranges_overlap(const struct ranges *set, struct range range);
 
-/* Take @range out. If that splits an entry of a full set, the part above it goes too. */
+/* Remove @range. If that splits an entry and the set is full, the upper part of the entry is dropped too. */
 void ranges_remove(struct ranges *set, struct range range);
 
-/* Make @range one entry, in place of what it overlaps. It does not join its neighbours. False if the set is full. */
+/* Add @range as one entry, replacing what it overlaps and joining no neighbour. Returns false if the set is full. */
 bool ranges_add(struct ranges *set, struct range range);
 
 #endif

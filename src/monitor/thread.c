@@ -31,7 +31,7 @@ static struct range wake_range(void)
     return (struct range){(uintptr_t)thread.wake_page, (uintptr_t)thread.wake_page + (uintptr_t)getpagesize()};
 }
 
-/* Returns the range that has lost its pages. */
+/* Update the extents and call the listener. Returns the range that has lost its pages. */
 static struct range deliver_event(const struct event_buffer *event)
 {
     const uint8_t kind = atomic_load_explicit(&event->kind, memory_order_relaxed);
@@ -41,7 +41,7 @@ static struct range deliver_event(const struct event_buffer *event)
     if (kind == UFFD_EVENT_REMAP) {
         const uintptr_t to = lost.end, length = atomic_load_explicit(&event->remap_length, memory_order_relaxed);
 
-        /* The watch moves with the mapping. An unmap event follows if the old place goes. */
+        /* The mapping stays watched at its new address. If the old one is unmapped too, an UNMAP event follows. */
         lost.end = lost.start + length;
         extents_forget(lost);
         extents_count((struct range){to, to + length});
@@ -55,7 +55,7 @@ static struct range deliver_event(const struct event_buffer *event)
     return lost;
 }
 
-/* While the phase is even. A hit that still reads it for the last phase only takes the range for wider than it was. */
+/* Called while the phase is even. A hit that is still reading the last event then sees a wider range, which is safe. */
 static void blank(struct event_buffer *event)
 {
     atomic_store_explicit(&event->kind, 0, memory_order_relaxed);
@@ -70,19 +70,25 @@ static struct range serve_event(int uffd)
 
     blank(&monitor_shared->event);
     poll(&(struct pollfd){.fd = uffd, .events = POLLIN}, 1, -1);
-    /* Pairs with thread_clears() in checks.c. If it came after the read, a hit could pass between the two spans. */
+    /*
+     * Pairs with no_event_in_thread() in checks.c. If it came after the read, the unmapping thread could return first,
+     * and a hit would find the event neither in the kernel nor here.
+     */
     atomic_fetch_add_explicit(&monitor_shared->phase, 1, memory_order_seq_cst);
     WEAK_POINT("before-read");
     const bool any = uffd_read(uffd, (struct uffd_msg *)&monitor_shared->event);
     WEAK_POINT("before-deliver");
     if (any)
         lost = deliver_event(&monitor_shared->event);
-    /* Pairs with thread_clears() and monitor_settle(), which then see what the event did. */
+    /* Pairs with no_event_in_thread() and monitor_settle(), whose callers then see what the listener did. */
     atomic_fetch_add_explicit(&monitor_shared->phase, 1, memory_order_release);
     return lost;
 }
 
-/* One pass over the kernel's list, which alone has the mappings that moved or grew. Returns whether it found any. */
+/*
+ * Unregister each mapping that /proc lists as watched, and return whether there was any. The extents would not do,
+ * since they lack what has moved or grown.
+ */
 static bool unregister_listed(int uffd)
 {
     struct maps_reader reader;
@@ -91,7 +97,7 @@ static bool unregister_listed(int uffd)
 
     if (!maps_begin_registered(&reader))
         return false;
-    /* Older kernels let us unregister another userfaultfd's mapping. None lets us register it. */
+    /* Older kernels would let us unregister another userfaultfd's mapping. Registering it fails, so try that first. */
     while (maps_next_registered(&reader, &mapping))
         if (uffd_register(uffd, mapping_range(&mapping)) == 0)
             any |= uffd_unregister(uffd, mapping_range(&mapping)) == 0;
@@ -99,14 +105,16 @@ static bool unregister_listed(int uffd)
     return any;
 }
 
+/* Unregister all our mappings. Read and drop the events that arrive meanwhile, so that their threads can go on. */
 static void unwatch_all(int uffd)
 {
     struct wait overall = wait_for(5 * SECOND);
     struct uffd_msg event;
 
     /*
-     * A mapping may grow or move behind a pass. A move stays in flight until its event is read, which no pass does. So
-     * nothing is left after a pass that finds nothing, and at whose end nothing is in flight.
+     * A mapping may grow or move into addresses that a pass has already listed. The event of a move stays in flight
+     * until we read it, and we read none during a pass. So we are done once a pass finds nothing and the probe after it
+     * is idle.
      */
     while (unregister_listed(uffd) || uffd_probe(uffd) == UFFD_IN_FLIGHT) {
         for (struct wait wait = wait_for(10 * MILLISECOND); uffd_probe(uffd) == UFFD_IN_FLIGHT && wait_pause(&wait);)
@@ -128,13 +136,14 @@ static void *monitor_run(void *unused)
     while (!range_overlaps(serve_event(thread.uffd), wake_range()) ||
            !atomic_load_explicit(&thread.stopping, memory_order_acquire))
         continue;
-    /* Closing the userfaultfd is not enough: a child may hold a copy, and then unmaps would wait for ever. */
+    /* Closing the userfaultfd is not enough. If a child holds a copy, the watches stay, and unmaps block for ever. */
     if (extents_begun())
         unwatch_all(thread.uffd);
     syscall(SYS_close, (long)thread.uffd);
     return unused;
 }
 
+/* Start the thread, and wait until it has a descriptor table of its own. */
 static int spawn(void)
 {
     int error = os_spawn(&thread.handle, "pincache-watch", monitor_run, NULL);

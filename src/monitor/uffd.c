@@ -42,7 +42,7 @@ int uffd_handshake(int uffd)
 
 int uffd_register(int uffd, struct range range)
 {
-    /* With nothing protected, this mode never takes a fault. Missing-page mode would make pinning fail with EFAULT. */
+    /* We protect no page, so this mode never sends a fault. Missing-page mode would make pinning fail with EFAULT. */
     struct uffdio_register watch = {.range = {range.start, range.end - range.start}, .mode = UFFDIO_REGISTER_MODE_WP};
 
     return ioctl(uffd, UFFDIO_REGISTER, &watch) ? -errno : 0;
@@ -60,9 +60,10 @@ bool uffd_read(int uffd, struct uffd_msg *event)
 
 #define SELFTEST_LIMIT (10 * SECOND)
 
+/* A thread of uffd_selftest(). */
 struct unmapper {
     pthread_t thread;
-    volatile char *page; /* starts with 1 until it is unmapped */
+    volatile char *page; /* its first byte is 1 until it is unmapped */
     size_t size;
     _Atomic bool done;
 };
@@ -72,8 +73,8 @@ static void *unmap_page(void *argument)
     struct unmapper *const unmapper = argument;
 
     /*
-     * Mapping over the page unmaps it but keeps the address ours, so that the other side can watch it happen. The raw
-     * call, as a wrapper of the host's might take a lock that keeps the two threads from overlapping.
+     * Mapping over the page sends an unmap event but leaves the address readable, so probe_is_sound() can see the byte
+     * turn to 0. The call is raw because a wrapper of mmap might take a lock, and serialise the two threads.
      */
     syscall(SYS_mmap, unmapper->page, unmapper->size, (long)PROT_READ, (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED),
             -1L, 0L);
@@ -143,7 +144,7 @@ int uffd_selftest(int uffd)
     for (size_t i = 0; i < started; i++)
         join(uffd, &pair[i]);
 
-    /* Nobody would read the event for a page that is still watched. */
+    /* Unmapping a page that is still watched would block, since nobody would read the event. */
     uffd_unregister(uffd, both);
     os_unmap(pages, 2 * size);
     return error;

@@ -1,4 +1,4 @@
-/* The few things that we ask of a userfaultfd. Calls return 0 (or a count or descriptor) or a negative errno. */
+/* The calls that we make on a userfaultfd. Those that return an int return a negative errno on failure. */
 #ifndef MONITOR_UFFD_H
 #define MONITOR_UFFD_H
 
@@ -19,7 +19,7 @@ struct uffdio_writeprotect {
 #define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 0x06, struct uffdio_writeprotect)
 #endif
 
-/* A non-blocking descriptor that needs no privilege. */
+/* Open a non-blocking userfaultfd, of the kind that needs no privilege. */
 int uffd_open(void);
 
 /* Ask for unmap, discard and remap events. Returns 1 if mappings of files can be watched too (Linux 6.7), else 0. */
@@ -35,10 +35,11 @@ bool uffd_read(int uffd, struct uffd_msg *event);
 enum uffd_traffic { UFFD_IDLE, UFFD_IN_FLIGHT, UFFD_BROKEN };
 
 /*
- * The probe: whether some thread has begun an event and not yet returned from it. Keeps errno.
+ * The probe: whether some thread is in a system call that has sent an event, or is about to. Keeps errno.
  *
- * The kernel makes that check (EAGAIN) before it rejects the empty range (EINVAL). This is not documented, and before
- * Linux 5.15 the first event to finish hid the others, so selftest.c proves it at start-up.
+ * It asks to write-protect an empty range. The kernel fails that with EAGAIN while an event is in flight, and only
+ * otherwise rejects the range with EINVAL. This order is not documented. And before Linux 5.15, the first of several
+ * events to finish hid the others. So uffd_selftest() tests the probe at start-up.
  */
 static inline enum uffd_traffic uffd_probe(int uffd)
 {
@@ -51,7 +52,10 @@ static inline enum uffd_traffic uffd_probe(int uffd)
     return answer == EINVAL ? UFFD_IDLE : answer == EAGAIN ? UFFD_IN_FLIGHT : UFFD_BROKEN;
 }
 
-/* selftest.c: prove uffd_probe() on a descriptor that watches nothing yet, and that nobody else reads. */
+/*
+ * Test the probe: two threads each unmap a watched page, and it must say UFFD_IN_FLIGHT until both have returned, and
+ * UFFD_IDLE after that. @uffd must watch nothing yet and have no other reader. Returns -EOPNOTSUPP if the test fails.
+ */
 int uffd_selftest(int uffd);
 
 #endif

@@ -17,15 +17,16 @@
 
 enum { MAX_FILES = 1 << 18, RECENT = 64 };
 
-/* Nothing cheap tells when a refusal of anonymous memory stops being true, so it is soon forgotten. */
+/* There is no cheap test of whether a refusal of anonymous memory still holds, so such a refusal soon expires. */
 #define RECENT_LIFE (100 * MILLISECOND)
 
 struct refusal {
     struct range range;
     int reason;
+    int64_t expiry; /* only in `recent` */
 };
 
-/* The shared and file-backed mappings that one scan found, in order. Only the pages in use are ever touched. */
+/* The shared and file-backed mappings that one scan found, by address. Unused entries take no physical memory. */
 struct files {
     size_t count;
     struct range at[MAX_FILES];
@@ -35,18 +36,18 @@ struct files {
 struct unwatchable {
     dev_t executable_device;
     uint64_t executable_inode; /* 0 if the executable is not watched */
-    pthread_mutex_t lock;      /* for the rest; never held across a system call */
+    pthread_mutex_t lock;      /* guards the members below; never held across a system call */
     struct files *files;
-    struct {
-        struct refusal refusal;
-        int64_t expiry;
-    } recent[RECENT];
+    struct refusal recent[RECENT]; /* a ring of refusals of anonymous memory */
     unsigned next_recent;
 };
 
 FORK_WIPED(struct unwatchable, state);
 
-/* The kernel protects only the file that it executed. In "ld.so PROGRAM" that is the loader, which has no loader. */
+/*
+ * Whether the program was started as "ld.so PROGRAM". The kernel then forbids writes to ld.so, but not to the program.
+ * In that case the program names an interpreter, yet the kernel has loaded none, so AT_BASE is 0.
+ */
 static bool started_by_loader(void)
 {
     const ElfW(Phdr) *const headers = (const ElfW(Phdr) *)getauxval(AT_PHDR);
@@ -103,7 +104,7 @@ static bool is_about_a_file(int reason)
     return reason == PINCACHE_UNCACHED_SHARED || reason == PINCACHE_UNCACHED_FILE;
 }
 
-/* Note all such mappings in one scan, or a program that has thousands would pay a scan for each. */
+/* Remember all shared and file-backed mappings at once, or a program with thousands would pay for a scan for each. */
 static void remember_files(void)
 {
     struct files *files = os_reserve(sizeof(*files));
@@ -139,9 +140,7 @@ void unwatchable_remember(struct range range, int reason)
     const int64_t expiry = clock_now() + RECENT_LIFE;
 
     pthread_mutex_lock(&state->lock);
-    const unsigned i = state->next_recent++ % RECENT;
-    state->recent[i].refusal = (struct refusal){range, reason};
-    state->recent[i].expiry = expiry;
+    state->recent[state->next_recent++ % RECENT] = (struct refusal){range, reason, expiry};
     pthread_mutex_unlock(&state->lock);
 }
 
@@ -153,7 +152,7 @@ static struct refusal file_from(uintptr_t addr)
     if (!files)
         return (struct refusal){0};
     const size_t i = ranges_first_after(&(struct ranges){files->at, files->count, MAX_FILES}, addr);
-    return i < files->count ? (struct refusal){files->at[i], files->reason[i]} : (struct refusal){0};
+    return i < files->count ? (struct refusal){files->at[i], files->reason[i], 0} : (struct refusal){0};
 }
 
 /* The newest refusal of anonymous memory in @range, or an empty range. Under the lock. */
@@ -162,13 +161,13 @@ static struct refusal recent_in(struct range range, int64_t now)
     for (unsigned age = 1; age <= RECENT; age++) {
         const unsigned i = (state->next_recent - age) % RECENT;
 
-        if (state->recent[i].expiry > now && range_overlaps(state->recent[i].refusal.range, range))
-            return state->recent[i].refusal;
+        if (state->recent[i].expiry > now && range_overlaps(state->recent[i].range, range))
+            return state->recent[i];
     }
     return (struct refusal){0};
 }
 
-/* Whether @refusal applies to @range, as far as a call that takes no scan can tell. */
+/* Whether @refusal overlaps @range and still seems true, as far as can be told without a scan. */
 static bool still_holds(struct refusal refusal, struct range range)
 {
     if (!range_overlaps(refusal.range, range))

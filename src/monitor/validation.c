@@ -6,7 +6,7 @@
 
 _Atomic(_Atomic uint8_t *) validation_table;
 
-static monitor_listener *our_listener;
+static monitor_listener *our_listener; /* NULL unless the hooks serve this copy of the library */
 static _Atomic int64_t next_test;
 
 /*
@@ -26,14 +26,14 @@ void validation_attach(monitor_listener *listener)
     monitor_listener *none = NULL;
 
     if (our_listener) {
-        /* Once the hooks have been bypassed the table lacks allocations, so it stays off until the monitor stops. */
+        /* Hooks that were bypassed have missed allocations, so validation then stays off until the monitor stops. */
         if (validation_in_force() && !wrappers_see_mappings())
             stop_validating();
         return;
     }
     /*
-     * A second copy of this library has a userfaultfd of its own, of which the first copy's probes say nothing. Pairs
-     * with the load in new_mapping() in the hooks.
+     * The hooks serve only the first copy of this library in a process. A second copy has its own userfaultfd, about
+     * which the first copy's probes prove nothing. Pairs with the load in new_mapping() in the hooks.
      */
     if (!&HOOKS_SHARED || !atomic_compare_exchange_strong_explicit(HOOKS_SHARED.validating, &none, listener,
                                                                    memory_order_seq_cst, memory_order_relaxed))
@@ -43,7 +43,7 @@ void validation_attach(monitor_listener *listener)
         atomic_store_explicit(&validation_table, HOOKS_SHARED.pages, memory_order_relaxed);
 }
 
-/* The entries may stay as they are. Memory that is handed out before the next attach has no region to be stale. */
+/* The table needs no clearing. It misses what is handed out before the next attach, but no region is watched then. */
 void validation_detach(void)
 {
     if (!our_listener)
@@ -70,8 +70,8 @@ _Atomic uint8_t *validation_begin(uintptr_t addr, size_t length)
     _Atomic uint8_t *const entry = &table[validation_index_of(addr, length)];
     atomic_store_explicit(entry, PAGE_CHECKING, memory_order_relaxed);
     /*
-     * Pairs with the kernel's lock between an unmap and the next map of that address. Either the probe sees the unmap,
-     * or the wrapper of the allocation sees our mark and resets it.
+     * Pairs with the kernel's mmap lock, which orders an unmap before the next map of that address. Either our probe
+     * sees the unmap, or the wrapper of the allocation that reuses the address sees PAGE_CHECKING and resets it.
      */
     atomic_thread_fence(memory_order_seq_cst);
     return entry;

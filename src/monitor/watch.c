@@ -1,13 +1,16 @@
 /*
- * Whole mappings are watched, as splitting one would break the program's mremap and its huge pages.
+ * A miss under the kernel monitor: look up the mappings under the request, and register them with the userfaultfd.
  *
- * The kernel never joins a watched mapping to an unwatched one, and once the newer of the two has been touched it
- * cannot join them later either. A heap that is watched as it grows would thus gain a mapping at each step, until the
- * process reached vm.max_map_count. So the place where a heap will grow is kept in the same state as its growth:
+ * We register whole mappings. Registering a part would split the mapping, which breaks the program's mremap of it and
+ * its huge pages.
  *
- * - A heap that grows by mprotect has an inaccessible reserve above it. The reserve is watched too.
- * - The brk heap grows by unwatched memory. Its last page is left unwatched, and the next miss moves that boundary.
- * - Separate mmaps have no such cure, and are held to a budget.
+ * The kernel never joins a watched mapping to an unwatched one. Nor can it join them once both are watched, if the
+ * newer one has been touched by then. So a heap that is watched as it grows would gain a mapping at each step, until
+ * the process reached vm.max_map_count. To prevent that, a heap's end and its growth are both watched, or neither is:
+ *
+ * - A heap that grows by mprotect has an inaccessible reserve above it. We watch the reserve too.
+ * - The brk heap grows by unwatched memory, so we leave its last page unwatched. A later miss moves that boundary up.
+ * - Nothing can keep separate mmaps joined, so we watch only a limited number of mappings: the budget.
  */
 #include <pincache/pincache.h>
 #include <string.h>
@@ -20,17 +23,17 @@
 #include "monitor/uffd.h"
 #include "monitor/unwatchable.h"
 
-/* The caller's own pages stay put, but the rest of their mapping may change before it is registered. */
+/* The request's pages stay mapped, but the rest of their mapping may change between its look-up and registration. */
 enum { TRIES = 3 };
 
 struct descriptor monitor_maps = {.fd = -1};
 
 /* The last byte of the newest buffer that was left uncached for lying in the last page of the brk heap. */
-static _Atomic uintptr_t heap_top_use;
+static _Atomic uintptr_t heap_end_use;
 
-/* Looks up addresses in rising order. Where the kernel answers no query, they share one scan. */
+/* Looks up mappings at rising addresses: by a query for each, or on older kernels by one scan of the list for all. */
 struct cursor {
-    int maps;
+    int maps; /* for maps_query(), or -1 */
     bool scanning;
     struct mapping at;
     struct maps_reader reader;
@@ -72,12 +75,12 @@ static uintptr_t page_size(void)
     return (uintptr_t)getpagesize();
 }
 
-/* What a look-up found under the caller's pages. */
+/* What a look-up found under the request's pages. */
 struct survey {
-    int verdict;          /* MONITOR_WATCHING, or the reason against it */
-    struct range range;   /* to register, or that the reason applies to */
-    struct range reserve; /* adjoins it from above, or is empty */
-    bool ends_heap;
+    int verdict;          /* MONITOR_WATCHING, or an enum pincache_uncached_reason */
+    struct range range;   /* the mappings to register, or else the range that cannot be watched */
+    struct range reserve; /* the reserve directly above the range, or empty */
+    bool ends_heap;       /* the range ends where the brk heap does */
 };
 
 static bool may_be_a_heap(const struct mapping *mapping)
@@ -85,7 +88,7 @@ static bool may_be_a_heap(const struct mapping *mapping)
     return mapping->kind == MAPPING_ANONYMOUS && mapping->protection & PROT_WRITE;
 }
 
-/* The kernel does not say whether it came from the same mmap as the heap below it, or is somebody else's. */
+/* A guess: the kernel does not say whether an inaccessible mapping came from the same mmap as the one below it. */
 static bool is_reserve(const struct mapping *mapping)
 {
     return mapping->kind == MAPPING_ANONYMOUS && !mapping->protection;
@@ -127,17 +130,21 @@ static struct survey survey(int maps, struct range pages)
     return found;
 }
 
-/* New blocks come at rising addresses. So a buffer in the last page that ends no higher than the last one is reused. */
+/*
+ * Whether the buffer that ends at @last, in the last page of the brk heap, seems to have been used before. A growing
+ * heap hands out rising addresses, so a buffer that ends no higher than the previous one is taken for a reused one.
+ */
 static bool is_used_again(uintptr_t last)
 {
-    const uintptr_t before = atomic_exchange_explicit(&heap_top_use, last, memory_order_relaxed);
+    const uintptr_t before = atomic_exchange_explicit(&heap_end_use, last, memory_order_relaxed);
 
     return last <= before && before - last < page_size();
 }
 
 /*
- * Registration succeeds across a hole, and the mapping may have changed since the survey. So only a second look-up
- * tells what is watched: a mapping that holds some of the caller's pages, as the kernel watches all of one or none.
+ * Look the mappings up a second time, to learn what the registration has really covered. A mapping may have changed
+ * since the survey, and registration succeeds across holes. The request's pages are certainly watched, and the kernel
+ * watches all of a mapping or none of it, so each mapping that holds some of those pages is watched whole.
  */
 static void learn_extents(int maps, struct range pages, uint64_t sequence)
 {
@@ -152,7 +159,7 @@ static void learn_extents(int maps, struct range pages, uint64_t sequence)
     cursor_end(&cursor);
 }
 
-/* Returns false if the kernel refuses the survey's range. It may refuse the reserve, which is then left as it is. */
+/* Register what the survey found. Returns false if the kernel refuses the range. A refused reserve stays unwatched. */
 static bool watch_surveyed(int uffd, int maps, const struct survey *found, struct range pages)
 {
     const uint64_t sequence = extents_begin();
@@ -166,6 +173,7 @@ static bool watch_surveyed(int uffd, int maps, const struct survey *found, struc
     return true;
 }
 
+/* Watch the mappings under @pages, for a request whose last byte is @last. Returns as monitor_watch() does. */
 static int watch_mappings(struct range pages, uintptr_t last)
 {
     const int maps = descriptor_verify(&monitor_maps);
@@ -191,6 +199,7 @@ static int watch_mappings(struct range pages, uintptr_t last)
         if (watch_surveyed(uffd, maps, &found, pages))
             return MONITOR_WATCHING;
         found.verdict = PINCACHE_UNCACHED_REFUSED;
+        /* If the kernel has refused the same range twice, the cause is not a mapping that changed under us. */
         if (found.range.start == before.start && found.range.end == before.end)
             break;
     }
@@ -199,7 +208,7 @@ static int watch_mappings(struct range pages, uintptr_t last)
     return found.verdict;
 }
 
-/* The whole pages under [first, last], but for the last of the address space, which is never the program's. */
+/* [first, last] rounded out to pages. The top page of the address space is left out, so that the end cannot wrap. */
 static struct range pages_under(uintptr_t first, uintptr_t last)
 {
     const uintptr_t mask = page_size() - 1;
@@ -213,12 +222,15 @@ void monitor_forget(uintptr_t first, uintptr_t last)
         extents_forget(pages_under(first, last));
 }
 
-/* The checks come first, or the event that ends an extent could be delivered between the two, and go unseen. */
+/*
+ * Whether the known extents prove that @pages are watched. The check for events must come first. Otherwise we could
+ * read an extent, the monitor's thread could deliver the unmap that ends it, and the check would then pass.
+ */
 static bool is_known(uintptr_t first, uintptr_t last, struct range pages)
 {
     struct wait wait = monitor_wait();
 
-    /* Waiting for another thread's unmap is dearer than a query, and cheaper than a scan. */
+    /* Waiting for another thread's unmap costs more than a query, but less than a scan. So wait only to save a scan. */
     while (!no_event_pending(first, last - first + 1, pages.start, pages.end - 1))
         if (descriptor_number(&monitor_maps) >= 0 || !monitor_await(&wait))
             return false;
@@ -234,7 +246,7 @@ int monitor_watch(uintptr_t first, uintptr_t last)
     validation_recheck();
     if (descriptor_number(&monitor_uffd) < 0)
         return PINCACHE_UNCACHED_REFUSED;
-    /* The first test only spares the probe where it could not help. */
+    /* is_known() reads the extents again. Reading them here first saves its probe when they do not cover the pages. */
     if (extents_cover(pages) && is_known(first, last, pages))
         return MONITOR_WATCHING;
     return watch_mappings(pages, last);

@@ -15,7 +15,7 @@ bool wrappers_reached(enum wrapper wrapper)
     return HOOKS_SHARED.wrappers_reached() & wrapper;
 }
 
-/* Make @call, and say whether it reached @wrapper. */
+/* Clear the bits, make @call, and say whether it reached @wrapper. */
 #define REACHES(wrapper, call) (wrappers_reached(wrapper), (void)(call), wrappers_reached(wrapper))
 
 /* The parameter is volatile, or the compiler would remove the allocation together with this free. */

@@ -11,21 +11,22 @@
 
 #include "monitor/hooks_shared.h"
 
-/* Its address is NULL unless libpincache-hooks is loaded. The rest of this file needs it. */
+/* A weak symbol, whose address is NULL unless libpincache-hooks is loaded. Test that before any call below. */
 extern const struct hooks_shared HOOKS_SHARED __attribute__((weak, visibility("default")));
 
-/* Whether this thread has reached @wrapper since the last call. */
+/* Whether this thread has reached @wrapper since its last call of this function, which clears the bits of all. */
 bool wrappers_reached(enum wrapper wrapper);
 
-/* The malloc family, but for free. Validation must be attached. */
+/* Tests the functions that allocate, but not free. Validation must be attached. */
 bool wrappers_see_allocations(void);
 
+/* Tests pthread_create. */
 bool wrappers_see_threads(void);
 
-/* Other libraries redirect the calls that map and unmap when they start, which may be at any time. */
+/* Tests the calls that map and unmap. Another library may redirect those at any time, so this test is repeated. */
 bool wrappers_see_mappings(void);
 
-/* The same, but it tests at most once a second, and says true in between. *@next_test starts as 0. */
+/* The same, but tests at most once a second, and returns true in between. *@next_test starts as 0. */
 bool wrappers_still_see_mappings(_Atomic int64_t *next_test);
 
 #endif
