@@ -1,8 +1,8 @@
 #!/bin/bash
 # Usage: long.sh BUILD-DIRECTORY
 #
-# Preload the hooks into a program that is built with each sanitizer by each compiler. It must get right data and no
-# report, and lose data with no monitor. Then run the race at its full length.
+# Preload the hooks into a program that is built with each sanitizer by each compiler. Under HOOKS and WIDE every
+# transfer must land, under HOST some must be lost, and the sanitizer must find nothing. Then run the race in full.
 set -uo pipefail
 
 build=$1 failed=0

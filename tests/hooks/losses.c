@@ -16,7 +16,7 @@
 
 enum variant {
     BY_NAME,
-    BY_64_NAME,
+    BY_OTHER_NAME, /* mmap64 for mmap and so on, or brk for sbrk */
     BY_SYSCALL,
     BY_RETURN,
     BY_PTHREAD_EXIT,
@@ -162,7 +162,7 @@ static void set_break(int variant, char *to)
 
     if (variant == BY_NAME)
         CHECK(sbrk(to - from) == from);
-    else if (variant == BY_64_NAME)
+    else if (variant == BY_OTHER_NAME)
         CHECK(brk(to) == 0);
     else
         CHECK((char *)syscall(SYS_brk, to) == to);
@@ -170,7 +170,7 @@ static void set_break(int variant, char *to)
 
 static void shrink_the_heap(const struct trial *trial, int variant)
 {
-    /* This leaves malloc enough room that it does not move the break meanwhile. */
+    /* Leave a free block inside the heap, so that malloc does not move the break during the trial. */
     void *volatile const room = malloc(100000), *volatile const fence = malloc(100000);
     free(room);
 
@@ -215,7 +215,7 @@ static void attach_over(const struct trial *trial, int variant)
     end(trial, buffer);
 }
 
-/* A file, with two mappings. The buffer is the second. */
+/* A file that is mapped twice, at `first` and at `buffer`. */
 struct file {
     int fd;
     char path[32];
@@ -281,7 +281,7 @@ static void remove_elsewhere(const struct trial *trial, int variant)
     end_file(trial, &file);
 }
 
-/* More than glibc ever takes from a heap. The buffer is in the middle of it. */
+/* glibc gives a block of this size a mapping of its own. The buffer is in the middle of the block. */
 #define BLOCK_SIZE (33 * MIB)
 
 static void free_block(const struct trial *trial, int variant)
@@ -318,7 +318,7 @@ __attribute__((noinline)) static void use_the_stack(struct stack_user *user)
     set(&user->buffer, (uintptr_t)buffer);
 }
 
-/* In the second round, which comes after the hooks' destructor has run once. */
+/* A destructor that uses the stack in the second round, after the hooks' own destructor has run once. */
 static void use_the_stack_late(void *argument)
 {
     struct stack_user *const user = argument;
@@ -378,7 +378,7 @@ static void exit_thread(const struct trial *trial, int variant)
     }
 }
 
-/* With a variant, the buffer belongs to a library that only the one that is closed depends on. */
+/* If @variant is set, the buffer is in a dependency of the plugin, which is unloaded along with it. */
 static void close_library(const struct trial *trial, int variant)
 {
     char path[4096];
@@ -403,7 +403,7 @@ const struct loss losses[] = {
     {"munmap", unmap, BY_NAME},
     {"SYS_munmap", unmap, BY_SYSCALL},
     {"mmap", map_over, BY_NAME},
-    {"mmap64", map_over, BY_64_NAME},
+    {"mmap64", map_over, BY_OTHER_NAME},
     {"SYS_mmap", map_over, BY_SYSCALL},
     {"mremap, away", remap_away, BY_NAME},
     {"SYS_mremap, away", remap_away, BY_SYSCALL},
@@ -414,20 +414,20 @@ const struct loss losses[] = {
     {"MADV_DONTNEED", discard, BY_NAME},
     {"SYS_madvise, MADV_FREE", discard, BY_SYSCALL},
     {"sbrk", shrink_the_heap, BY_NAME},
-    {"brk", shrink_the_heap, BY_64_NAME},
+    {"brk", shrink_the_heap, BY_OTHER_NAME},
     {"SYS_brk", shrink_the_heap, BY_SYSCALL},
     {"shmdt", detach, BY_NAME},
     {"SYS_shmdt", detach, BY_SYSCALL},
     {"shmat", attach_over, BY_NAME},
     {"SYS_shmat", attach_over, BY_SYSCALL},
     {"truncate", cut_by_path, BY_NAME},
-    {"truncate64", cut_by_path, BY_64_NAME},
+    {"truncate64", cut_by_path, BY_OTHER_NAME},
     {"SYS_truncate", cut_by_path, BY_SYSCALL},
     {"ftruncate", cut_by_descriptor, BY_NAME},
-    {"ftruncate64", cut_by_descriptor, BY_64_NAME},
+    {"ftruncate64", cut_by_descriptor, BY_OTHER_NAME},
     {"SYS_ftruncate", cut_by_descriptor, BY_SYSCALL},
     {"fallocate", punch, BY_NAME},
-    {"fallocate64", punch, BY_64_NAME},
+    {"fallocate64", punch, BY_OTHER_NAME},
     {"SYS_fallocate", punch, BY_SYSCALL},
     {"MADV_REMOVE", remove_elsewhere, BY_NAME},
     {"SYS_madvise, MADV_REMOVE", remove_elsewhere, BY_SYSCALL},

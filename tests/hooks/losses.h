@@ -15,20 +15,23 @@ struct trial {
     void (*before_loss)(char *buffer, long system_call);
 };
 
-/* It fills a buffer, checks for a hit, loses the pages, checks for a miss, and checks that a fill lands in the new
- * pages. */
+/*
+ * One way to lose pages. run() fills a buffer, checks for a hit, loses the pages, checks for a miss, and checks that
+ * another fill lands in the new pages.
+ */
 struct loss {
     const char *name;
     void (*run)(const struct trial *trial, int variant);
     int variant;
 };
 
-/* The last has no name. */
+/* Ends with an entry whose name is NULL. */
 extern const struct loss losses[];
 
 /* Fill the buffer twice, and check the data, and that the second time was a hit. */
 void fill_and_hit(const struct trial *trial, char *buffer);
 
+/* Whether a lookup hits. */
 bool is_in(struct pincache *cache, const void *addr, size_t length);
 
 #endif

@@ -1,5 +1,4 @@
-/* A library with static data, to be unloaded. It is built twice: as a plugin, and as a library that the plugin needs.
- */
+/* Static data for dlclose to unload. This is built twice: as a plugin, and as a library that the plugin needs. */
 #ifndef BUFFER
 #define BUFFER plugin_buffer
 #endif

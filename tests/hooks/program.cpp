@@ -3,8 +3,8 @@
 // Usage: program hooks|wide|host
 //
 // It replaces its buffers in many ways, and has io_uring fill each through a cache with that monitor. Every
-// transfer must land, and every second one must hit. Under host, the control, nobody invalidates, and some must be
-// lost.
+// transfer must land, and every second one must hit. "host" is the control: nobody invalidates, so some transfers must
+// be lost.
 #include <dlfcn.h>
 #include <liburing.h>
 #include <malloc.h>

@@ -1,5 +1,7 @@
-/* libpincache-hooks under the kernel monitor: hits make no system call, and every wrapped way to get an address back is
- * still safe. */
+/*
+ * The hooks under the kernel monitor: hits make no system call, yet no wrapped call that reuses an address gets a stale
+ * hit.
+ */
 #include <malloc.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -18,6 +20,7 @@
 
 static counter probes, holding;
 
+/* Stands in for libc's, to count the probes. */
 int ioctl(int fd, unsigned long request, ...)
 {
     va_list arguments;
@@ -30,7 +33,7 @@ int ioctl(int fd, unsigned long request, ...)
     return (int)syscall(SYS_ioctl, fd, request, argument);
 }
 
-/* While `holding` is 1, the monitor's thread leaves events in the kernel, and makes it 2. */
+/* Stands in for libc's. If `holding` is 1, the monitor's thread makes it 2 and waits for 0, with its event unread. */
 int poll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
     const struct timespec span = {timeout / 1000, timeout % 1000 * 1000000L};
@@ -147,8 +150,8 @@ static bool hits(const void *addr)
 }
 
 /*
- * Cache and validate a mapping at @at, or where the kernel would put the next one. With its unmap in flight, have
- * @reuse get the address back, and return what that says: whether a lookup there hit.
+ * Map the victim at the address that @at returns, or anywhere if @at is NULL, and cache and validate it. Then hold its
+ * unmap in flight, and have @reuse get the address back. Returns what @reuse does: whether a lookup there hit.
  */
 static bool hits_after(bool (*reuse)(void), char *(*at)(void))
 {
@@ -177,7 +180,7 @@ static bool hits_after(bool (*reuse)(void), char *(*at)(void))
     return hit;
 }
 
-/* A hole with a page before it, which will not join a writable neighbour. */
+/* Returns a hole of SIZE bytes. The page before it is read-only, so that it will not join a mapping in the hole. */
 static char *after_a_page(void)
 {
     char *const memory = map_pages(1 + SIZE / PAGE);
@@ -291,7 +294,7 @@ static bool by_allocating(void)
 
 static char *growing;
 
-/* The room after a block that glibc has mapped. */
+/* Returns the free addresses just after `growing`, a block that glibc has mapped. */
 static char *after_a_block(void)
 {
     growing = realloc(malloc(4 * SIZE), SIZE);
@@ -308,6 +311,8 @@ static bool by_growing_the_block(void)
     return hits(victim) || hits(growing + 2 * SIZE - 1);
 }
 
+/* What the newest thread has found out about its stack. */
+enum { UNDECIDED, MISSED, HIT, ELSEWHERE };
 static counter verdict;
 
 static int look_at_the_stack(void *unused)
@@ -315,8 +320,8 @@ static int look_at_the_stack(void *unused)
     const char *const frame = __builtin_frame_address(0);
 
     (void)unused;
-    set(&verdict, in_victim(frame) ? 1 + hits(frame) : 3);
-    /* It keeps its stack, so that the next thread gets a new one. */
+    set(&verdict, !in_victim(frame) ? ELSEWHERE : hits(frame) ? HIT : MISSED);
+    /* Never exit, so that the next thread gets a new stack. */
     pause();
     return 0;
 }
@@ -332,14 +337,14 @@ static bool by_starting_threads(void)
     thrd_t thread;
 
     do {
-        set(&verdict, 0);
+        set(&verdict, UNDECIDED);
         if (way_to_allocate % 2)
             CHECK(thrd_create(&thread, look_at_the_stack, NULL) == thrd_success);
         else
             spawn(look_as_a_pthread, NULL);
         WAIT_UNTIL(get(&verdict));
-    } while (get(&verdict) == 3);
-    return get(&verdict) == 2;
+    } while (get(&verdict) == ELSEWHERE);
+    return get(&verdict) == HIT;
 }
 
 static void reuse_through_libc(void *unused)

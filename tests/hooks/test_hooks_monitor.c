@@ -69,7 +69,7 @@ static void judge_in_the_call(int number)
     _exit(0);
 }
 
-/* The system call raises a signal instead of running. */
+/* Have @system_call raise SIGSYS instead of running. By then the wrapper must have killed the region of @buffer. */
 static void trap(char *buffer, long system_call)
 {
     struct sock_filter steps[] = {
@@ -92,14 +92,14 @@ static void run_trapped(void *argument)
 
     trial.before_loss = trap;
     loss->run(&trial, loss->variant);
-    /* A thread's exit names no system call. */
+    /* Only a loss by a thread's exit gets here, as it sets no trap. */
     CHECK(!doomed);
 }
 
 TEST(test_a_region_is_dead_before_the_kernel_takes_its_pages)
 {
     for (const struct loss *loss = losses; loss->name; loss++) {
-        /* This one makes a harmless brk call first. */
+        /* The wrapper of SYS_brk first asks where the heap ends, which would spring the trap too early. */
         if (strcmp(loss->name, "SYS_brk") == 0)
             continue;
         printf("%s\n", loss->name);
@@ -160,7 +160,7 @@ static void hit_on_huge_pages(void *unused)
     }
 }
 
-/* Only the guest runs this. It reserves the pages. */
+/* This runs only in the QEMU guest, where suite.sh reserves the huge pages. */
 TEST(test_without_userfaultfd_wide_hits_on_huge_pages)
 {
     in_child(hit_on_huge_pages, NULL);
@@ -192,7 +192,7 @@ static bool hits_after_free(char *block, size_t length)
     return is_in(recorder->cache, (const void *)addr, length);
 }
 
-/* Three blocks in one page, in the order of their addresses. The others that it takes stay allocated. */
+/* Allocate until three blocks lie in one page, in rising order. The blocks that did not fit stay allocated. */
 static void find_neighbours(char *block[3])
 {
     static char *volatile taken[4096];
@@ -216,7 +216,7 @@ TEST(test_freeing_a_neighbour_in_the_same_page_spares_the_region)
     HOOKS_SHARED.wrappers_reached();
     free(block[0]);
     free(block[2]);
-    /* The filter alone has answered. */
+    /* Neither free got past the filter. */
     assert_false(HOOKS_SHARED.wrappers_reached() & WRAPPER_FREE);
     assert_true(is_in(recorder->cache, block[1], 200));
     const bool stale_hit = hits_after_free(block[1], 200);
@@ -236,7 +236,7 @@ TEST(test_a_merged_region_dies_with_any_of_its_blocks)
             block[i] = malloc(LENGTH);
         for (size_t i = 0; i < BLOCKS; i++)
             use(recorder, block[i], LENGTH, 0);
-        /* The sources of the merges go, and with them their part of the filter. */
+        /* Reclaim the sources of the merges, so that only the merged regions are left in the filter. */
         assert_true(pincache_progress(recorder->cache, 16) >= 0);
         assert_false(hits_after_free(block[victim], LENGTH));
         for (size_t i = 0; i < BLOCKS; i++)
@@ -386,7 +386,7 @@ TEST(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child)
     recorder_close(recorder);
 }
 
-/* The debugger stops here first, since the library calls munmap too. */
+/* gdb breaks here before it breaks in munmap, so as not to catch one of the library's own calls. */
 void unmap_page(char *page);
 
 __attribute__((noinline)) void unmap_page(char *page)
@@ -505,7 +505,7 @@ TEST(test_open_says_why_the_hooks_cannot_work)
     struct recorder *const refused = recorder_new();
     const struct pincache_config config = recorder_config(refused, PINCACHE_MONITOR_AUTO);
 
-    /* Only whoever asks through the environment gets a message. */
+    /* The failure is logged only if the environment has asked for the monitor. */
     setenv("PINCACHE_MONITOR", "hooks", 1);
     capture_begin();
     const int error = pincache_open(&config, &refused->cache);
@@ -516,7 +516,7 @@ TEST(test_open_says_why_the_hooks_cannot_work)
     unsetenv("PINCACHE_MONITOR");
     free(refused);
 
-    /* WIDE is AUTO then, which does not cache shared memory. */
+    /* Without the hooks WIDE acts as AUTO, which does not cache shared memory. */
     char *const window = map_shared(-1);
     recorder = recorder_open(PINCACHE_MONITOR_WIDE, PINCACHE_RECLAIM_MANUAL);
     use(recorder, window, SIZE, 0);
@@ -542,8 +542,8 @@ int main(void)
         ENTRY(test_sigstop_completes_while_threads_unmap),
     };
     /*
-     * A sanitizer makes system calls of its own, and takes the calls before a debugger or UCX can. TSan tells of no
-     * block in the child of a process with threads.
+     * These cannot run with a sanitizer. It makes system calls of its own, and intercepts calls before gdb or UCX can.
+     * And TSan makes no malloc callbacks in the child of a process with threads.
      */
     const struct CMUnitTest unsanitized[] = {
         ENTRY(test_the_monitor_needs_no_thread_and_no_descriptor_even_in_a_child),

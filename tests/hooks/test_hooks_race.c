@@ -1,8 +1,8 @@
 /*
- * Under the hooks as a monitor, threads take over each other's addresses as fast as they can.
+ * Under the hooks as a monitor, threads reuse each other's addresses as fast as they can.
  *
- * Each buffer has a generation in a word of its page, and each registration notes the generations that it saw. Memory
- * comes back where no wrapper sees, so that only the wrappers of the calls that give it up can prevent a stale hit.
+ * Each buffer holds a unique generation number, which the backend notes when it pins. New memory is mapped where no
+ * wrapper sees, so only the wrappers of the calls that give memory up can prevent a stale hit.
  */
 #include <inttypes.h>
 #include <malloc.h>

@@ -13,6 +13,7 @@
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 
+/* The number of lines of the file that contain both @first and @second. */
 static inline size_t count_lines(const char *path, const char *first, const char *second)
 {
     FILE *const file = fopen(path, "r");
@@ -31,7 +32,7 @@ static inline size_t count_mappings(void)
     return count_lines("/proc/self/maps", "\n", "");
 }
 
-/* Those that any userfaultfd has in write-protect mode. */
+/* The number of mappings that any userfaultfd has in write-protect mode. */
 static inline size_t count_watched(void)
 {
     return count_lines("/proc/self/smaps", "VmFlags:", " uw");
@@ -50,7 +51,7 @@ static inline int find_descriptor(const char *text)
     return -1;
 }
 
-/* Calls @visit with the id of each thread, and whether it is one of the library's. Returns how many are. */
+/* Call @visit, unless it is NULL, for each thread of the process. Returns how many of them are the library's. */
 static inline size_t each_thread(void (*visit)(pid_t thread, bool ours))
 {
     DIR *const directory = opendir("/proc/self/task");
@@ -103,7 +104,7 @@ static inline bool is_watched(const char *memory, size_t length)
     return error == EBUSY;
 }
 
-/* Use it once, and say whether that left it uncached for @reason. */
+/* Use the buffer once, and say whether it was left uncached for @reason. */
 static inline bool goes_uncached(struct recorder *recorder, const void *addr, size_t length,
                                  enum pincache_uncached_reason reason)
 {

@@ -21,7 +21,7 @@ guest() {
     for name in lost_pages unwatchable forbidden race extents; do
         try "$tests/test_$name"
     done
-    # The guest is ours to change. Other suites may have reserved pages too.
+    # Reserve four huge pages in the guest, on top of any that other suites have reserved.
     echo $(($(</proc/sys/vm/nr_hugepages) + 4)) >/proc/sys/vm/nr_hugepages
     try TEST_HUGE_PAGES=1 "$tests/test_kinds"
     try TEST_SHRINK=10 TEST_ONLY='*_last_close*' "$tests/test_footprint"

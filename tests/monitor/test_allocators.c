@@ -1,8 +1,9 @@
 /*
- * malloc and free, with no word to the cache. tests/run repeats this under jemalloc, tcmalloc and mimalloc.
+ * Blocks are allocated and freed without telling the cache. tests/hooks/suite.sh repeats this under jemalloc, tcmalloc
+ * and mimalloc.
  *
- * The oracle is the kernel's own: the backend pins pages by splicing them into a pipe, and a lease is fresh if a mark
- * written through the block's address shows in the pipe.
+ * The kernel is the oracle. The backend pins pages by splicing them into a pipe. A lease is fresh if a mark that is
+ * written through the block's address can be read from the pipe.
  */
 #include <fcntl.h>
 #include <malloc.h>
@@ -11,7 +12,7 @@
 
 #include "support/recorder.h"
 
-/* What TEST_ALLOCATOR names must be what is running, and each has its own call to give memory back. */
+/* Each allocator has its own call to give memory back. Which of these is defined also shows which one is running. */
 int mallctl(const char *name, void *old, size_t *old_size, void *value, size_t size) __attribute__((weak));
 void MallocExtension_ReleaseFreeMemory(void) __attribute__((weak));
 void mi_collect(bool force) __attribute__((weak));
@@ -28,7 +29,7 @@ static void give_memory_back(void)
         malloc_trim(0);
 }
 
-/* So many words of a region are pinned, evenly spread. A pipe holds 16 by default. */
+/* How many words of a region are pinned, evenly spread. Each takes one of the 16 buffers of a pipe. */
 enum { SAMPLES = 8 };
 
 struct pinned {
@@ -59,11 +60,11 @@ static int pin_into_a_pipe(struct recorder *recorder, struct registration *regis
     for (; pinned->count < SAMPLES; pinned->count++) {
         char *const word = (char *)region->addr + (2 * pinned->count + 1) * words / 2 / SAMPLES * sizeof(uint64_t);
 
-        /* As a device's pin for writing does: the shared page of zeros would not follow a later store. */
+        /* Fault the page in for writing, as a device's pin does. The shared zero page would not see a later store. */
         if (madvise((char *)((uintptr_t)word & -PAGE), PAGE, MADV_POPULATE_WRITE) ||
             syscall(SYS_vmsplice, pinned->pipe[1], &(struct iovec){word, sizeof(uint64_t)}, 1L, 0L) !=
                 sizeof(uint64_t)) {
-            /* Only the pages that a merge added may be gone. If these were the caller's, its acquire fails. */
+            /* Pages that a merge added may have been unmapped. If these are the caller's own, its acquire fails. */
             unpin(pinned);
             return -EFAULT;
         }
@@ -120,7 +121,7 @@ static void transfer(struct user *user, char *block, size_t size)
     struct pincache_lease *lease;
 
     CHECK(block);
-    /* Descriptors are this backend's quota. */
+    /* The backend may run out of descriptors. The cache must then evict, and still succeed. */
     CHECK(pincache_acquire(user->recorder->cache, block, size, PINCACHE_LOCAL_WRITE, &lease) == 0);
     compare(user, (const struct pinned *)registration_of(lease)->note, block, size);
     pincache_release(lease);

@@ -1,4 +1,6 @@
-/* A miss in a mapping that is already watched asks the kernel one thing at most, and never believes an old answer. */
+/*
+ * Known extents: a miss in a watched mapping makes only the probe, and never relies on an extent that is out of date.
+ */
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/shm.h>
@@ -20,7 +22,7 @@ static void miss_in_a_watched_mapping(void)
     char *const memory = map_pages(2 * MISSES + 2), *const middle = memory + (MISSES + 1) * PAGE;
 
     use(recorder, memory, PAGE, 0);
-    /* Each of these forgets no more than its own page. */
+    /* None of these may make the monitor forget more than the one page. */
     CHECK(madvise(memory + 2 * PAGE, PAGE, MADV_DONTNEED) == 0 && munmap(middle, PAGE) == 0);
     pincache_invalidate(recorder->cache, middle + 2 * PAGE, PAGE);
     use(recorder, memory, PAGE, 0);

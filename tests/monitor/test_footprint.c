@@ -1,5 +1,4 @@
-/* What the whole library takes from its process: descriptors, threads and locked memory, and that it gives them back.
- */
+/* The descriptors, threads and locked memory that the library takes from its process, and that it gives them back. */
 #include <pincache/pool.h>
 #include <pincache/tree.h>
 #include <poll.h>
@@ -192,7 +191,7 @@ static void open_as_a_poller(void *unused)
     CPU_SET(sched_getcpu(), &one);
     CHECK(sched_getaffinity(0, sizeof(process_cpus), &process_cpus) == 0);
     CHECK(sched_setaffinity(0, sizeof(one), &one) == 0);
-    /* The second policy needs no privilege, and is inherited in the same way. */
+    /* SCHED_BATCH needs no privilege, and is inherited just as SCHED_FIFO is. */
     CHECK(sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1}) == 0 ||
           sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}) == 0);
 
@@ -319,7 +318,7 @@ TEST(test_the_last_close_unwatches_though_a_copy_of_the_descriptor_lives_on)
     struct recorder *const recorder = open_watching();
     char *const moving = map_pages(2), *const target = map_pages(8), *const growing = map_pages(8);
     char *const theirs = map_pages(1);
-    /* It stands for the copy that a child of vfork or of a raw clone call holds. */
+    /* `copy` stands for the userfaultfd that a child of vfork or of a raw clone call would hold. */
     const int copy = dup(find_descriptor("userfaultfd")), uffd = host_uffd();
 
     assert_int_equal(host_register(uffd, theirs, PAGE, UFFDIO_REGISTER_MODE_WP), 0);
@@ -352,7 +351,7 @@ static void keep_moving(struct crew *crew, size_t index)
     for (uint64_t move = 0; !get(&crew->stopping); move = bump(&mover->moves)) {
         char *const from = mover->places[move % 2], *const to = mover->places[(move + 1) % 2];
 
-        /* The old place stays mapped, so that nobody else can take it. The raw call, as sanitizers lack this flag. */
+        /* DONTUNMAP keeps other threads from taking the old place. The call is raw, as sanitizers lack that flag. */
         CHECK(syscall(SYS_mremap, from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, to) == (long)to);
         CHECK(mmap(from, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED, -1, 0) == from);
     }

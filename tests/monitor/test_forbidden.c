@@ -1,4 +1,4 @@
-/* Where the monitor cannot work. These run in order, in a process whose monitor has not started. */
+/* Opening a cache where the kernel monitor cannot work. The tests need this order, and a monitor that has never run. */
 #include "support/deny.h"
 #include "support/recorder.h"
 
@@ -32,7 +32,7 @@ static void *try_each_monitor(void *argument)
     return NULL;
 }
 
-/* Returns what it wrote to stderr. The restriction ends with its thread. */
+/* Make the attempt on a new thread, so that its seccomp filter ends with it. Returns what was written to stderr. */
 static const char *try_under(struct attempt attempt)
 {
     capture_begin();

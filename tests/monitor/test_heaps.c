@@ -61,7 +61,7 @@ TEST(test_the_brk_heap_stays_one_mapping)
 {
     require_monitor();
     in_child(send_from_this_thread, &(struct heap_trial){shrunk(3000), BLOCK});
-    /* Several of these lie in the heap's last page, and none of them is used again. */
+    /* Several of these small blocks lie in the heap's last page at once, and none may be taken for a reused one. */
     in_child(send_from_this_thread, &(struct heap_trial){shrunk(20000), 1000});
 }
 
@@ -146,7 +146,7 @@ static size_t budget(void)
     return eighth < 1 << 17 ? eighth : 1 << 17;
 }
 
-/* Each piece is mapped below the last, as the kernel would place it, and would join it if that were not watched. */
+/* Each piece is mapped just below the previous one, as the kernel would place it. Unwatched, they would all join. */
 TEST(test_separate_mappings_are_held_to_a_budget)
 {
     struct recorder *const recorder = open_small();

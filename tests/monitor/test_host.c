@@ -1,4 +1,4 @@
-/* The monitor leaves its host unharmed: its memory, its signals and its children. */
+/* The kernel monitor does not disturb the program's memory, its signals or its children. */
 #include <signal.h>
 
 #include "monitor/inspect.h"
@@ -16,7 +16,7 @@ TEST(test_untouched_and_discarded_pages_read_as_zero)
 
     use_and_hit(recorder, memory, PAGE);
     assert_true(all_zero(memory, 32 * PAGE));
-    /* The kernel's own faults, on a page that is untouched, work too. */
+    /* A system call can fault an untouched page in too, for reading and for writing. */
     assert_int_equal(pipe(ends), 0);
     assert_int_equal(write(ends[1], memory + 40 * PAGE, 8), 8);
     assert_int_equal(read(ends[0], memory + 50 * PAGE, 8), 8);
@@ -116,7 +116,7 @@ TEST(test_unmaps_return_and_invalidate_under_a_storm_of_signals)
     char *const memory = map_pages(1);
     struct crew crew;
 
-    /* No SA_RESTART. */
+    /* Without SA_RESTART, so that a signal interrupts any call that it can. */
     assert_int_equal(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handle}, NULL), 0);
     each_thread(signal_ours);
     give_it_time();
@@ -242,7 +242,7 @@ TEST(test_fork_while_a_thread_is_in_pin)
 
     family.recorder->on_pin = stop_on_the_last_page;
     family.recorder->shared = &family;
-    /* With a right that the last page is not given, so that the two do not merge. */
+    /* The first page gets a right that the last does not, so that their regions do not merge. */
     use(family.recorder, family.memory, PAGE, PINCACHE_REMOTE_READ);
     family.leases[0] = lease_on(family.recorder, family.memory, PAGE, 0);
     family.leases[1] = pincache_retain(family.leases[0]);

@@ -31,7 +31,7 @@ TEST(test_unreadable_memory_is_registered_for_each_use)
     struct recorder *const recorder = open_watching();
     char *const memory = map_pages(8), *const device = memory + 4 * PAGE;
 
-    /* It is watched as the reserve of its neighbour, and must not be cached on that account. */
+    /* `device` gets watched as the reserve of the mapping below it, and must still not be cached. */
     assert_int_equal(mprotect(device, 4 * PAGE, PROT_NONE), 0);
     use_and_hit(recorder, memory, 4 * PAGE);
     for (int round = 0; round < 2; round++) {
@@ -47,7 +47,7 @@ TEST(test_unreadable_memory_is_registered_for_each_use)
     recorder_close(recorder);
 }
 
-/* It is touched only if TEST_HUGE_PAGES says that the machine has huge pages to give. */
+/* The memory is touched only if TEST_HUGE_PAGES says that the machine has free huge pages. */
 static char *map_huge(char *addr, size_t length, int flags, int fd)
 {
     char *const memory = mmap(addr, length, READ_WRITE, flags | MAP_HUGETLB | MAP_NORESERVE, fd, 0);
@@ -88,7 +88,7 @@ TEST(test_private_huge_pages_are_cached_until_they_go)
     map_huge(memory + huge, huge, ANONYMOUS | MAP_FIXED, -1);
     assert_int_equal(use_and_hit(recorder, buffer, PAGE), 3);
 
-    /* These two can lose their pages through a file. */
+    /* A private mapping of a file, and a shared mapping, can both lose their pages with no event. */
     const int file = memfd_create("huge", MFD_HUGETLB);
     assert_true(file >= 0 && ftruncate(file, (off_t)huge) == 0);
     map_huge(memory, huge, MAP_PRIVATE | MAP_FIXED, file);
@@ -120,7 +120,7 @@ TEST(test_the_executables_static_data_is_cached_where_the_kernel_can_watch_it)
         CHECK(goes_uncached(recorder, data, across, PINCACHE_UNCACHED_FILE));
     }
 
-    /* What counts is the file, not the address. */
+    /* Another file that is mapped over the executable's data must not pass for the executable. */
     const int file = memfd_create("over", 0);
     assert_true(file >= 0 && ftruncate(file, SPAN) == 0);
     assert_ptr_equal(mmap(data + SPAN, SPAN, READ_WRITE, MAP_PRIVATE | MAP_FIXED, file, 0), data + SPAN);
@@ -145,7 +145,7 @@ static int find_loader(struct dl_phdr_info *object, size_t size, void *path)
     return 0;
 }
 
-/* Its file may then be overwritten while it runs, like a library's. */
+/* Started as "ld.so PROGRAM", the program's file can be overwritten while it runs, as a library's can. */
 TEST(test_static_data_is_not_cached_in_a_program_that_the_loader_started)
 {
     /* The paths stay relative, since an ordinary user may be unable to reach the source tree from the root. */

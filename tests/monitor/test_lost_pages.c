@@ -7,7 +7,7 @@ enum { PAGES = 8 };
 #define SIZE (PAGES * PAGE)
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS)
 
-/* Whether the ways below go past libc, and so past any wrapper. */
+/* Whether the by_*() functions call syscall() instead of libc's function of that name. */
 static bool raw;
 
 static void unmap(char *addr, size_t length)
@@ -26,7 +26,7 @@ static void remap(char *from, size_t old_length, size_t length, long flags, char
                : mremap(from, old_length, length, (int)flags, to)) == to);
 }
 
-/* Each leaves [memory, memory + SIZE) mapped, with other pages at its end at least. */
+/* Each by_*() function leaves [memory, memory + SIZE) mapped, and replaces or discards at least its last page. */
 static void by_munmap(char *memory)
 {
     unmap(memory, SIZE);
@@ -92,7 +92,7 @@ static void by_moving_another_onto_it(char *memory)
     unmap(other + SIZE, PAGE);
 }
 
-/* Several times over, as the mapping that comes after must be watched in its turn. */
+/* Lose the pages many times, since each mapping that replaces the last must be watched in its turn. */
 static void check_fresh_after(void (*lose)(char *memory))
 {
     struct recorder *const recorder = open_watching();
@@ -190,7 +190,7 @@ static void *use_the_stack(void *argument)
     return NULL;
 }
 
-/* glibc discards a finished thread's stack and gives it to the next; one too large to keep, it unmaps. */
+/* glibc discards a finished thread's stack and reuses it, or unmaps it if it is too large to keep. */
 TEST(test_thread_stacks)
 {
     const size_t sizes[] = {4 * MIB, 64 * MIB};

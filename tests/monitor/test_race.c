@@ -1,7 +1,8 @@
 /*
- * The kernel lets one thread map an address before it has reported another's unmap of it.
+ * The race that the probe prevents: one thread maps an address before the event of another's unmap of it has been read.
  *
- * Each mapping has its generation in a word of its first page, and each registration notes those that it saw.
+ * Each mapping holds a unique generation number, which the backend notes when it pins. A lease is stale if the noted
+ * number differs from the one in memory.
  */
 #include <malloc.h>
 
@@ -54,7 +55,7 @@ static void map_lease_unmap(struct crew *crew, size_t index)
 /* Returns the stale leases, and adds the hits to *@hits. */
 static uint64_t run(size_t threads, size_t mappings, bool by_malloc, bool without_probe, uint64_t *hits)
 {
-    /* With the threshold fixed, glibc maps and unmaps each block, where no wrapper sees. A sanitizer's would not. */
+    /* With a fixed threshold, glibc maps and unmaps each block where no wrapper sees. A sanitizer's malloc does not. */
     struct race race = {open_watching(), by_malloc && !SANITIZED, without_probe, mappings, 0, 0};
     struct crew crew;
 
@@ -86,7 +87,7 @@ TEST(test_the_same_race_finds_stale_hits_without_the_probe)
 {
     uint64_t hits = 0;
 
-    /* The hooks themselves invalidate what comes from mmap. */
+    /* The hooks invalidate each new mmap, so with them only blocks from malloc can be stale. */
     assert_true(run(4, 250000, getenv("TEST_HOOKS"), true, &hits) > 0);
 }
 

@@ -11,7 +11,7 @@ static struct range draw_range(struct random *random)
     return (struct range){start, start + 1 + random_below(random, 1 + random_below(random, ADDRESSES - start))};
 }
 
-/* A set that can fill up may lack what it was given, but never holds more. */
+/* Unless @exact, the set may fill up and drop addresses. It must never hold one that it was not given. */
 static void compare_with_flags(size_t capacity, bool exact)
 {
     struct ranges set = {calloc(capacity, sizeof(struct range)), 0, capacity};

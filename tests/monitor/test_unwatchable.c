@@ -1,4 +1,4 @@
-/* Memory that can lose its pages unseen is registered for each use, unless the caller vouches for it. */
+/* Memory that can lose its pages with no event is registered for each use, unless the caller passes PINCACHE_STABLE. */
 #include <sys/shm.h>
 
 #include "monitor/inspect.h"
@@ -115,7 +115,7 @@ TEST(test_a_host_with_a_userfaultfd_of_its_own)
     use(recorder, stable, SIZE, PINCACHE_STABLE);
     assert_int_equal(host_watch(uffd, stable), 0);
 
-    /* Once the host lets go, its memory is cached again. */
+    /* Once the program has closed its userfaultfd, that memory can be cached. */
     close(uffd);
     WAIT_UNTIL(use(recorder, theirs, SIZE, 0) && is_cached(recorder, theirs, SIZE, 0));
     unmap_pages(theirs, 4);
@@ -136,7 +136,7 @@ static size_t bytes_read(void)
     return strtoul(line + 6, NULL, 10);
 }
 
-/* Slow means reading the list of mappings, so this counts bytes read and not time. */
+/* The cost to avoid is reading the list of mappings, so this counts the bytes read instead of timing the uses. */
 TEST(test_ten_thousand_mappings_are_not_scanned_for_each_use)
 {
     enum { MAPPINGS = 10000, USES = 2000, LONGEST_LINE = 128 };

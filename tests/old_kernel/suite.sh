@@ -2,7 +2,7 @@
 
 host() { :; }
 
-# What leans on the kernel: barriers, futexes, forks, real registrations, and the hooks in place of a userfaultfd.
+# The tests that depend on the kernel: barriers, futexes, forks, real registrations, and the hooks in place of a userfaultfd.
 old_guest() {
     local name
     for name in old_kernel reclaim verbs; do
