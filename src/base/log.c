@@ -58,16 +58,7 @@ __attribute__((format(printf, 3, 0))) static void print(const char *name, bool w
     errno = saved_errno;
 }
 
-void log_line(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    print(NULL, true, format, arguments);
-    va_end(arguments);
-}
-
-void log_about(const char *name, const char *format, ...)
+void log_line(const char *name, const char *format, ...)
 {
     va_list arguments;
 

@@ -10,11 +10,8 @@
 
 enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_WARN, LOG_LEVEL_DEBUG };
 
-/* Print "pincache: MESSAGE [pid 123, rank 4]". The rank is left out if there is none. */
-__attribute__((format(printf, 1, 2))) void log_line(const char *format, ...);
-
-/* Print "pincache: MESSAGE [cache NAME, pid 123, rank 4]", for a message about one cache. NULL is no name. */
-__attribute__((format(printf, 2, 3))) void log_about(const char *name, const char *format, ...);
+/* Print "pincache: MESSAGE [cache NAME, pid 123, rank 4]", without the cache if @name is NULL, or the rank if none. */
+__attribute__((format(printf, 2, 3))) void log_line(const char *name, const char *format, ...);
 
 /* Print "pincache: MESSAGE", for a line that names its process itself. */
 __attribute__((format(printf, 1, 2))) void log_bare(const char *format, ...);

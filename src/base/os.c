@@ -73,8 +73,7 @@ static void *begin_thread(void *argument)
     sched_setaffinity(0, sizeof(process_cpus), process_cpus);
     pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
     /* Pairs with the load in os_spawn(), whose caller may then free the name. */
-    atomic_store_explicit(&self->id, (uint32_t)syscall(SYS_gettid), memory_order_release);
-    os_wake(&self->id);
+    os_notify(&self->id, (uint32_t)syscall(SYS_gettid));
     self->run(self->argument);
     return self;
 }
@@ -146,19 +145,14 @@ void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout)
     syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, expected, timeout ? &span : NULL, NULL, 0);
 }
 
-void os_wake(_Atomic uint32_t *word)
-{
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-}
-
 void os_notify(_Atomic uint32_t *word, uint32_t bits)
 {
-    /* Both pair with the exchange in os_await(): the sleeper sees the caller's work, or we see 0 and wake it. */
-    if (!(atomic_load_explicit(word, memory_order_seq_cst) & bits) &&
-        !atomic_fetch_or_explicit(word, bits, memory_order_seq_cst)) {
+    /* Both pair with the exchange in os_await(): the sleeper sees the caller's work, or we see the bits cleared. */
+    if (bits & ~atomic_load_explicit(word, memory_order_seq_cst) &&
+        bits & ~atomic_fetch_or_explicit(word, bits, memory_order_seq_cst)) {
         const int saved_errno = errno;
 
-        os_wake(word);
+        syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
         errno = saved_errno;
     }
 }

@@ -27,9 +27,8 @@ void os_join(pthread_t thread);
 
 /* Sleep while *word is @expected, for at most @timeout nanoseconds unless that is 0. May wake early. */
 void os_wait(_Atomic uint32_t *word, uint32_t expected, int64_t timeout);
-void os_wake(_Atomic uint32_t *word);
 
-/* Set @bits in @word, and wake the one thread that may be in os_await() on it. Safe inside malloc; keeps errno. */
+/* Set @bits in @word, and if any is new, wake the one thread that may sleep on it. Safe inside malloc; keeps errno. */
 void os_notify(_Atomic uint32_t *word, uint32_t bits);
 
 /* Sleep until @word has a bit set or clock_now() is @until, or wake early. Clears the bits, and returns them. */

@@ -62,10 +62,11 @@ int backend_pin(struct pincache *cache, struct record *record, uint64_t *ticks)
     const uint64_t end = clock_ticks(), took = MAX(end, start) - start;
     *ticks += took;
     count_up(&cache->counts.pin_ticks, took);
-    if (likely(!error))
-        count_pin(&cache->counts, record_charge(record).bytes, count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
-    else
-        count_up(&cache->counts.pin_failures, 1);
+    count_up(error ? &cache->counts.pin_failures : &cache->counts.pins, 1);
+    if (likely(!error)) {
+        count_up(&cache->counts.total_pinned_bytes, record_charge(record).bytes);
+        count_raise_to(&cache->counts.peak_pinned_bytes, count_of(&cache->quota.charged.bytes[MEMORY_HOST]));
+    }
     if (unlikely(messages_debug(&cache->messages)))
         debug_call(&cache->messages, "pin", &record->region, why_pinned(record), error);
     return error;

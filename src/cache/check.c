@@ -149,7 +149,8 @@ static bool warn_unless(bool good, const char *call, const struct pincache_lease
     if (!good) {
         const struct call_stack caller = call_stack();
 
-        log_line("ignored a %s of %p, which is not a lease: it was released before (a double release), or no acquire "
+        log_line(NULL,
+                 "ignored a %s of %p, which is not a lease: it was released before (a double release), or no acquire "
                  "returned it; the caller is %s",
                  call, (const void *)lease, describe(&caller).text);
     }
@@ -206,8 +207,8 @@ void check_name_holders(const struct pincache *cache)
     pthread_mutex_unlock(&table->lock);
 
     for (size_t i = 0; i < MIN(count, NAMED_HOLDERS); i++)
-        log_about(cache->settings.name, "cannot close: a lease on %s at %p is still out; it was taken by %s",
-                  log_size(holders[i].region.length).text, holders[i].region.addr, describe(&holders[i].taker).text);
+        log_line(cache->settings.name, "cannot close: a lease on %s at %p is still out; it was taken by %s",
+                 log_size(holders[i].region.length).text, holders[i].region.addr, describe(&holders[i].taker).text);
     if (count > NAMED_HOLDERS)
-        log_about(cache->settings.name, "cannot close: %zu more leases are still out", count - NAMED_HOLDERS);
+        log_line(cache->settings.name, "cannot close: %zu more leases are still out", count - NAMED_HOLDERS);
 }

@@ -17,12 +17,12 @@ static ALWAYS_INLINE int hit(struct pincache *cache, uintptr_t addr, size_t leng
                              unsigned call)
 {
     const uint64_t ready = RECORD_LIVE | RECORD_REFERENCED | RECORD_RECENT;
-    struct record *const record = hints_first(&cache->hints, addr, block->note);
+    struct record *const record = hints_first(&cache->hints, addr, block->size_class);
 
     if (unlikely(!record))
         return acquire_slowly(cache, addr, length, flags | call, lease, NULL);
     if (hazard)
-        hazard_set(hazard, record);
+        hazard_protect(hazard, record);
     const uint64_t state = hazard ? record_state(record) : record_try_lease(record);
     if (unlikely(!hazard && !state))
         return acquire_slowly(cache, addr, length, flags | call, lease, NULL);

@@ -136,7 +136,7 @@ static enum pin_result pin_region(struct miss *miss, bool may_merge, struct pinc
     if (published.record) {
         /* Nothing unpins a pending record, even a killed one, so the first lease needs no check of the state. */
         if (hazard)
-            hazard_set(hazard, published.record);
+            hazard_protect(hazard, published.record);
         else
             quota_hold(&cache->quota, record_charge(published.record), published.added != 0);
         result = watch_and_pin(miss, &published);

@@ -129,7 +129,7 @@ static void find_neighbours(struct neighbours *near, const struct node *root, co
 static bool draft_record(struct draft *draft, struct record *record, struct neighbours *near)
 {
     for (size_t i = 0; i < near->dead_count; i++) {
-        if (!draft_has_room_for(draft, 2)) {
+        if (!draft_can_edit(draft, 2)) {
             near->dead_count = i;
             near->any_overlap = true;
         } else if (draft_delete(draft, near->dead[i]) == -ENOMEM) {

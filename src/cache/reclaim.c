@@ -163,7 +163,7 @@ static size_t unlink_some(struct draft *draft, struct record *const *records, si
         size_t done = 0;
 
         draft_restart(draft);
-        for (; done < limit && draft_has_room(draft); done++)
+        for (; done < limit && draft_can_edit(draft, 1); done++)
             if (record_state(records[done]) & RECORD_IN_TREE &&
                 draft_delete(draft, record_interval(records[done])) == -ENOMEM)
                 return 0;

@@ -65,7 +65,7 @@ static bool try_record(struct search *search, struct record *record)
         (search->result == SEARCH_UNSETTLED && state & RECORD_WATCHED))
         return false;
     if (search->hazard) {
-        hazard_set(search->hazard, record);
+        hazard_protect(search->hazard, record);
         hazard_fence(&search->cache->hazards);
         state = record_state(record);
         WEAK_POINT("after-hazard");
@@ -126,9 +126,8 @@ static bool search_tree(struct search *search)
 }
 
 /*
- * Make the next search like this one shorter: repair the hints, and have this thread try first the size class that
- * has worked. A thread keeps that class in the `note` of its block of hazard pointers. In `spare` it keeps the order
- * of the last long region that it found through the tree, whose class it tries second.
+ * Make the next search like this one shorter: repair the hints, and have this thread try first the size class that has
+ * worked. As its second try, a thread remembers the class of the last long region that it found through the tree.
  */
 static void learn(const struct search *search, struct hazard_block *block, uintptr_t size_class, bool by_tree)
 {
@@ -137,9 +136,9 @@ static void learn(const struct search *search, struct hazard_block *block, uintp
     hints_repair(&search->cache->hints, record, search->request->addr, by_tree, count_of(&block->uses));
     if (!hazard_cursor(block))
         return;
-    block->note = hint_in_first_page(record, search->request->addr) ? 0 : size_class;
+    block->size_class = hint_in_first_page(record, search->request->addr) ? 0 : size_class;
     if (by_tree && hint_class_of(record))
-        block->spare = (uint32_t)(hint_class_of(record) % HINT_PAGE);
+        block->long_order = (uint32_t)(hint_class_of(record) % HINT_PAGE);
 }
 
 enum search_result search(struct pincache *cache, const struct request *request, struct pincache_lease **lease)
@@ -150,8 +149,8 @@ enum search_result search(struct pincache *cache, const struct request *request,
     struct search search = {cache, request, search_hazard(cache, request), NULL, SEARCH_ABSENT};
     struct hazard_block *const block = hazard_block(&cache->hazards);
     /* A block that is out of service may be shared, or about to be adopted, so its size classes are not used. */
-    const uintptr_t first_class = hazard_cursor(block) ? block->note : 0;
-    const uintptr_t other_class = hazard_cursor(block) && !first_class ? hint_class(block->spare) : 0;
+    const uintptr_t first_class = hazard_cursor(block) ? block->size_class : 0;
+    const uintptr_t other_class = hazard_cursor(block) && !first_class ? hint_class(block->long_order) : 0;
 
     if (!search_hints(&search, first_class)) {
         if (other_class != first_class && search_hints(&search, other_class))

@@ -147,16 +147,16 @@ int diagnosis_open(struct pincache *cache, const struct settings *settings, stru
 
 static void print_advice(const char *trouble, const char *remedy)
 {
-    log_line("advice: %s. %s", trouble, remedy);
+    log_line(NULL, "advice: %s. %s", trouble, remedy);
 }
 
 /* Prints nothing if the caches were never used, as libraries open and close caches just to try a device. */
 static void advise(struct totals *totals)
 {
     if (stats_acquires(&totals->stats) || totals->stats.refusals) {
-        log_line("advice: %s", advice_summary(&totals->stats).text);
+        log_line(NULL, "advice: %s", advice_summary(&totals->stats).text);
         if (!advice_give(totals, print_advice))
-            log_line("advice: nothing needs a remedy");
+            log_line(NULL, "advice: nothing needs a remedy");
     }
     *totals = (struct totals){0};
 }
@@ -267,7 +267,7 @@ static void warn_of(struct diagnosis *diagnosis, const struct hotspot *hotspot)
     const struct advice advice = advice_for_reason(hotspot->reason);
 
     if (atomic_fetch_and_explicit(&diagnosis->unwarned, ~bit, memory_order_relaxed) & bit)
-        log_about(
+        log_line(
             diagnosis->settings->name,
             "%s is registered anew for each use (%" PRIu64 " so far, the last of %s at 0x%" PRIx64 "), because %s. %s",
             hotspot->name, hotspot->count, log_size(hotspot->length).text, hotspot->addr, advice.cause, advice.remedy);

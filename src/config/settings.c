@@ -47,7 +47,7 @@ static void copy_names(struct settings *settings, const char *name)
 
 static void log_complaint(const char *message)
 {
-    log_line("%s", message);
+    log_line(NULL, "%s", message);
 }
 
 int settings_resolve(struct settings *settings, const struct pincache_config *config)

@@ -2,10 +2,9 @@
 #ifndef CONFIG_STATISTICS_H
 #define CONFIG_STATISTICS_H
 
-#include <stdatomic.h>
-
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "base/count.h"
 #include "config/settings.h"
 
 /* Named as in struct pincache_stats. Hits are not here: each thread counts its own, beside its hazard pointers. */
@@ -15,29 +14,6 @@ struct counts {
     _Atomic uint64_t merges, expirations, refusals, pin_failures, unpin_failures;
     _Atomic uint64_t uncached[PINCACHE_UNCACHED_REASONS];
 };
-
-static inline void count_up(_Atomic uint64_t *count, uint64_t amount)
-{
-    atomic_fetch_add_explicit(count, amount, memory_order_relaxed);
-}
-
-static inline uint64_t count_of(const _Atomic uint64_t *count)
-{
-    return atomic_load_explicit(count, memory_order_relaxed);
-}
-
-/* Count a successful pin of @bytes. @pinned_bytes is the cache's total with that pin, and may be a new peak. */
-static inline void count_pin(struct counts *counts, uint64_t bytes, uint64_t pinned_bytes)
-{
-    uint64_t peak = count_of(&counts->peak_pinned_bytes);
-
-    count_up(&counts->pins, 1);
-    count_up(&counts->total_pinned_bytes, bytes);
-    while (peak < pinned_bytes &&
-           !atomic_compare_exchange_weak_explicit(&counts->peak_pinned_bytes, &peak, pinned_bytes, memory_order_relaxed,
-                                                  memory_order_relaxed))
-        continue;
-}
 
 /* Statistics with the members that come from @counts, and zeros for the rest. */
 struct pincache_stats statistics_of(const struct counts *counts, const struct moment *opened);

@@ -62,17 +62,11 @@ static void write_line(struct stats_file *file, bool final)
 /* Sleep for a second. Returns false as soon as the thread is told to stop. */
 static bool await_next_line(struct stats_file *file)
 {
-    const int64_t due = clock_now() + SECOND;
-
     /* Pairs with stats_file_stop(), so that the final line has all that the closing thread counted. */
-    while (!atomic_load_explicit(&file->stopping, memory_order_acquire)) {
-        const int64_t left = due - clock_now();
-
-        if (left <= 0)
-            return true;
-        os_wait(&file->stopping, 0, left);
-    }
-    return false;
+    for (const int64_t due = clock_now() + SECOND; clock_now() < due;)
+        if (os_await(&file->stopping, due))
+            return false;
+    return true;
 }
 
 static void *run(void *argument)
@@ -97,7 +91,8 @@ static void warn_once(const char *path, int error)
     for (const char *at = path; *at; at++)
         hash = hash * 31 + (unsigned char)*at;
     if (atomic_exchange_explicit(&warned_of, hash, memory_order_relaxed) != hash)
-        log_line("cannot write statistics to %.500s (%s); set the environment variable PINCACHE_STATS_FILE to a path "
+        log_line(NULL,
+                 "cannot write statistics to %.500s (%s); set the environment variable PINCACHE_STATS_FILE to a path "
                  "that this process can write, in a directory that exists",
                  path, strerror(-error));
 }
@@ -130,8 +125,7 @@ void stats_file_stop(struct stats_file *file)
 {
     if (!file)
         return;
-    atomic_store_explicit(&file->stopping, 1, memory_order_release);
-    os_wake(&file->stopping);
+    os_notify(&file->stopping, 1);
     os_join(file->thread);
     if (file->error && file->warn)
         warn_once(file->path, file->error);

@@ -1,5 +1,7 @@
 #include "limit/quota.h"
 
+#include "base/count.h"
+
 static uint64_t subtract_or_zero(uint64_t value, uint64_t part)
 {
     return value > part ? value - part : 0;
@@ -70,13 +72,9 @@ static void total_add(struct total *total, struct amount amount)
 
 void quota_hold(struct quota *quota, struct amount amount, bool merged)
 {
-    uint64_t longest = atomic_load_explicit(&quota->longest_merged, memory_order_relaxed);
-
     /* The additions below publish this. */
-    while (merged && longest < amount.bytes &&
-           !atomic_compare_exchange_weak_explicit(&quota->longest_merged, &longest, amount.bytes, memory_order_relaxed,
-                                                  memory_order_relaxed))
-        continue;
+    if (merged)
+        count_raise_to(&quota->longest_merged, amount.bytes);
     total_add(&quota->ever_held, amount);
 }
 

@@ -26,8 +26,8 @@
 #define TRIM_BYTES ((size_t)64 << 10)
 #define TRIM_WAIT (100 * MILLISECOND)
 
-/* What the collector is asked to do. Other threads only raise the level, and the collector resets it. */
-enum demand { DEMAND_NONE, DEMAND_SOON, DEMAND_NOW, DEMAND_EXIT };
+/* What the collector is asked to do. Each level has the bits of those below it, so os_notify() only raises it. */
+enum demand { DEMAND_NONE = 0, DEMAND_SOON = 1, DEMAND_NOW = 3, DEMAND_EXIT = 7 };
 
 struct collector {
     _Alignas(CACHE_LINE) _Atomic uint32_t demand; /* an enum demand, and the futex on which the thread sleeps */
@@ -121,8 +121,8 @@ static void *collector_run(void *unused)
             os_wait(&collector->demand, DEMAND_NONE, 0);
         os_wait(&collector->demand, DEMAND_SOON, GATHER_TIME);
         /*
-         * Pairs with the load in demand(). A writer adds its bytes and then reads the demand; we reset the demand and
-         * then read the bytes. So either the writer raises the demand again, or this round sees its bytes.
+         * Pairs with os_notify(). A writer adds its bytes and then reads the demand; we reset the demand and then read
+         * the bytes. So either the writer raises the demand again, or this round sees its bytes.
          */
         if (atomic_exchange_explicit(&collector->demand, DEMAND_NONE, memory_order_seq_cst) == DEMAND_EXIT)
             return NULL;
@@ -133,21 +133,6 @@ static void *collector_run(void *unused)
         while ((client = next_client(round, &ticket))) {
             collect(client);
             two_phase_leave(&client->collectors, ticket);
-        }
-    }
-}
-
-/* Raise the demand to @level and wake the collector, unless the demand is that high already. */
-static void demand(enum demand level)
-{
-    /* Pairs with the exchange in collector_run(). */
-    uint32_t now = atomic_load_explicit(&collector->demand, memory_order_seq_cst);
-
-    while (now < level) {
-        if (atomic_compare_exchange_weak_explicit(&collector->demand, &now, level, memory_order_seq_cst,
-                                                  memory_order_seq_cst)) {
-            os_wake(&collector->demand);
-            return;
         }
     }
 }
@@ -196,7 +181,7 @@ static void delist(struct deferred *deferred)
     LIST_REMOVE(deferred, link);
     pthread_mutex_unlock(&collector->lock);
     if (collector->running && LIST_EMPTY(&collector->clients)) {
-        demand(DEMAND_EXIT);
+        os_notify(&collector->demand, DEMAND_EXIT);
         os_join(collector->thread);
         collector->running = false;
     }
@@ -288,7 +273,7 @@ void deferred_account(struct deferred *deferred, size_t bytes)
     /* Pairs with the exchange in collect() and the load in deferred_is_empty(). */
     const size_t waiting = atomic_fetch_add_explicit(&deferred->waiting, bytes, memory_order_seq_cst) + bytes;
 
-    demand(waiting >= GATHER_BYTES ? DEMAND_NOW : DEMAND_SOON);
+    os_notify(&collector->demand, waiting >= GATHER_BYTES ? DEMAND_NOW : DEMAND_SOON);
     if (unlikely(backlog(deferred) > BACKLOG_CAP))
         throttle(deferred, bytes);
 }

@@ -58,7 +58,8 @@ bool hazard_join(struct hazard_domain *domain)
 
         if (number < 0)
             return false;
-        /* Raise numbers_end before the first hazard_set(), so that a scan that must see that store gets this far. */
+        /* Raise numbers_end before the first hazard_protect(), so that a scan that must see that store gets this far.
+         */
         for (unsigned end = 0; end <= (unsigned)number &&
                                !atomic_compare_exchange_weak_explicit(&numbers_end, &end, (unsigned)number + 1,
                                                                       memory_order_seq_cst, memory_order_seq_cst);)
@@ -70,7 +71,7 @@ bool hazard_join(struct hazard_domain *domain)
     if (!hazard_cursor(block)) {
         atomic_store_explicit(&block->cursor, block->hazard, memory_order_relaxed);
         block->searches_to_skip = 0;
-        /* Set the bit before the first hazard_set(), so that a scan that must see that store visits this block. */
+        /* Set the bit before the first hazard_protect(), so that a scan that must see that store visits this block. */
         atomic_fetch_or_explicit(&domain->in_service[own_number() / 64], UINT64_C(1) << own_number() % 64,
                                  memory_order_seq_cst);
     }
@@ -172,7 +173,7 @@ uint64_t hazard_uses(struct hazard_domain *domain)
 
 bool hazard_barrier(const struct hazard_domain *domain)
 {
-    /* The system call pairs with the compiler barrier in hazard_set(), and the fence with hazard_fence(). */
+    /* The system call pairs with the compiler barrier in hazard_protect(), and the fence with hazard_fence(). */
     if (!domain->fenced)
         return syscall(SYS_membarrier, BARRIER_EXPEDITED, 0, 0) == 0;
     atomic_thread_fence(memory_order_seq_cst);
@@ -204,9 +205,7 @@ static bool scan_into(const struct hazard_domain *domain, struct hazard_set *set
 void hazard_scan(struct hazard_domain *domain, struct hazard_set *set)
 {
     hazard_users(domain);
-    /*
-     * Size the set for as many objects as the last scan found, and scan again with a larger one if that is too small.
-     */
+    /* Size the set for as many objects as the last scan found. If that is too small, scan again with a larger one. */
     for (set->capacity = LEAST_CAPACITY; set->capacity / 2 < set->count;)
         set->capacity *= 2;
     while (!scan_into(domain, set))

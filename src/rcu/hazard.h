@@ -39,8 +39,8 @@ struct hazard_block {
     _Alignas(BLOCK_BYTES) _Atomic(struct hazard *) cursor; /* the hazard pointer to try first; NULL if out of service */
     _Atomic uint64_t uses;                                 /* see hazard_count_use() */
     uint32_t searches_to_skip;                             /* see hazard_skip_search() */
-    uint32_t spare;                                        /* this and `note` are for the domain's owner to use */
-    uintptr_t note;
+    uint32_t long_order; /* these two are cache/search.c's, and lie here because a hit reads this line anyway */
+    uintptr_t size_class;
     struct hazard hazard[BLOCK_HAZARDS];
 };
 
@@ -81,7 +81,7 @@ bool hazard_join(struct hazard_domain *domain);
 
 static inline void *hazard_object(const struct hazard *hazard)
 {
-    /* Pairs with hazard_set() and hazard_clear(). */
+    /* Pairs with hazard_protect() and hazard_clear(). */
     return atomic_load_explicit(&hazard->object, memory_order_acquire);
 }
 
@@ -120,7 +120,7 @@ static inline struct hazard *hazard_find(struct hazard_block *block)
 }
 
 /* Store @object in @hazard. The object is protected only if the caller then checks it and finds it live. */
-static inline void hazard_set(struct hazard *hazard, void *object)
+static inline void hazard_protect(struct hazard *hazard, void *object)
 {
     WEAK_POINT("before-hazard");
     atomic_store_explicit(&hazard->object, object, memory_order_release);
@@ -128,7 +128,7 @@ static inline void hazard_set(struct hazard *hazard, void *object)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* Call this between hazard_set() and the check, unless the domain is known not to be `fenced`. */
+/* Call this between hazard_protect() and the check, unless the domain is known not to be `fenced`. */
 static inline void hazard_fence(const struct hazard_domain *domain)
 {
     /* Pairs with the fence in hazard_barrier(). */

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/bitmap.h"
 #include "base/os.h"
 #include "base/sanitizer.h"
 #include "rcu/srcu.h"
@@ -23,9 +24,9 @@ struct slab_chunk {
     struct slab_chunk *older;
     char *memory;
     size_t pages;
-    size_t total;                             /* the bytes of this chunk and the older ones */
-    _Atomic uint64_t vacant[MOST_PAGES / 64]; /* a bit for each page */
-    bool unused[MOST_PAGES];                  /* during slab_trim(): the pages that are to become vacant */
+    size_t total;                                     /* the bytes of this chunk and the older ones */
+    _Atomic uint64_t taken[BITMAP_WORDS(MOST_PAGES)]; /* the pages that are not vacant, and the numbers past `pages` */
+    bool unused[MOST_PAGES];                          /* during slab_trim(): the pages that are to become vacant */
 };
 
 /* The start of a page that is not vacant. The objects follow. */
@@ -54,13 +55,6 @@ static struct slab_page *page_of(const struct slab_link *object)
 static struct slab_link *next_of(const struct slab_link *object)
 {
     return atomic_load_explicit(&object->next, memory_order_relaxed);
-}
-
-static void mark_vacant(struct slab_chunk *chunk, size_t first, size_t end)
-{
-    /* Pairs with take_vacant_page(). */
-    for (size_t i = first; i < end; i++)
-        atomic_fetch_or_explicit(&chunk->vacant[i / 64], UINT64_C(1) << i % 64, memory_order_release);
 }
 
 /* Memory that mlockall(MCL_FUTURE) leaves unlocked, so that it costs no memlock and its pages can be dropped. */
@@ -100,7 +94,8 @@ static struct slab_chunk *chunk_map(const struct slab_type *type, struct slab_ch
     chunk->total = before + size;
     chunk->memory = memory;
     chunk->pages = size / page_size;
-    mark_vacant(chunk, 0, chunk->pages);
+    for (size_t absent = chunk->pages; absent < MOST_PAGES; absent++)
+        bitmap_take_this(chunk->taken, (unsigned)absent);
     return chunk;
 }
 
@@ -134,26 +129,6 @@ void slab_destroy(struct slab *slab)
     }
 }
 
-/* Take a vacant page of @chunk, or return NULL if it has none. */
-static struct slab_page *take_vacant_page(struct slab_chunk *chunk)
-{
-    for (size_t word = 0; word < ARRAY_SIZE(chunk->vacant); word++) {
-        uint64_t bits = atomic_load_explicit(&chunk->vacant[word], memory_order_relaxed);
-
-        while (bits) {
-            /* Pairs with mark_vacant(): a trim's MADV_DONTNEED happens before our writes, and cannot wipe them. */
-            if (atomic_compare_exchange_weak_explicit(&chunk->vacant[word], &bits, bits & (bits - 1),
-                                                      memory_order_acquire, memory_order_relaxed)) {
-                struct slab_page *const page = page_at(chunk, 64 * word + (size_t)__builtin_ctzll(bits));
-
-                *page = (struct slab_page){.chunk = chunk};
-                return page;
-            }
-        }
-    }
-    return NULL;
-}
-
 /*
  * Take a vacant page, or return NULL if memory ran out. Search from the chunk that supplied the last page, then from
  * the newest chunk, and only then map a new one.
@@ -166,9 +141,13 @@ static struct slab_page *take_page(struct slab *slab)
 
     for (bool searched_all = chunk == newest;; chunk = newest) {
         for (; chunk; chunk = chunk->older) {
-            struct slab_page *const page = take_vacant_page(chunk);
+            /* Pairs with bitmap_give(): a trim's MADV_DONTNEED happens before our writes, and cannot wipe them. */
+            const int index = bitmap_take(chunk->taken, ARRAY_SIZE(chunk->taken));
 
-            if (page) {
+            if (index >= 0) {
+                struct slab_page *const page = page_at(chunk, (size_t)index);
+
+                *page = (struct slab_page){.chunk = chunk};
                 atomic_store_explicit(&slab->vacant, chunk, memory_order_release);
                 return page;
             }
@@ -318,7 +297,8 @@ static void drop_unused_pages(struct slab_chunk *chunk)
         /* Otherwise khugepaged would fill the holes again. */
         madvise(chunk->memory, chunk->pages * page_size, MADV_NOHUGEPAGE);
         madvise(page_at(chunk, first), (end - first) * page_size, MADV_DONTNEED);
-        mark_vacant(chunk, first, end);
+        for (size_t i = first; i < end; i++)
+            bitmap_give(chunk->taken, (unsigned)i);
     }
 }
 
@@ -359,7 +339,7 @@ static bool turn_page(struct slab_cursor *cursor)
         while (++cursor->page < cursor->chunk->pages) {
             const size_t bit = cursor->page % 64;
             const uint64_t used =
-                ~atomic_load_explicit(&cursor->chunk->vacant[cursor->page / 64], memory_order_relaxed) >> bit;
+                atomic_load_explicit(&cursor->chunk->taken[cursor->page / 64], memory_order_relaxed) >> bit;
 
             if (used & 1) {
                 cursor->offset = sizeof(struct slab_page);

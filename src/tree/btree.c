@@ -148,9 +148,7 @@ static void update_all_gains(const struct draft *draft, struct node *node)
 static struct node *split(struct draft *draft, struct node *left, unsigned at, struct interval content)
 {
     struct node *const right = draft_new_node(draft, left->height);
-    /*
-     * Addresses tend to arrive in rising or falling order. Splitting near the growing end leaves fuller nodes behind.
-     */
+    /* Addresses tend to arrive in rising or falling order. A split near the growing end leaves fuller nodes behind. */
     const unsigned keep = at == NODE_SLOTS ? NODE_SLOTS - NODE_MIN + 1 : at <= 1 ? NODE_MIN - 1 : NODE_SLOTS / 2;
 
     if (!right)

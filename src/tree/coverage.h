@@ -15,10 +15,7 @@
 
 size_t coverage_of(const struct node *node);
 
-/*
- * Update the gains of @node. An interval that ends at @bound was inserted or deleted, which changed slots @first to
- * @last.
- */
+/* Update the gains of @node, whose slots @first to @last changed as an interval that ends at @bound came or went. */
 void coverage_update(struct node *node, unsigned first, unsigned last, uintptr_t bound);
 
 #endif

@@ -91,18 +91,12 @@ void draft_open(struct draft *draft, struct tree *tree);
 /* Begin an attempt on the current snapshot, and discard any edits that were not committed. */
 void draft_restart(struct draft *draft);
 
-/* Whether the attempt's arrays can take @edits more edits, in the worst case. */
-static inline bool draft_has_room_for(const struct draft *draft, unsigned edits)
+/* Whether the attempt's arrays can take @edits more edits, in the worst case. The first two always fit. */
+static inline bool draft_can_edit(const struct draft *draft, unsigned edits)
 {
     const struct node *const top = draft->root && draft->root->older ? draft->root->older : draft->root;
 
     return MAX(draft->used, draft->dropped) + edits * EDIT_NODES(top ? top->height + 1 : 0) <= DRAFT_NODES;
-}
-
-/* Whether one more edit fits. An attempt's first two always do. */
-static inline bool draft_has_room(const struct draft *draft)
-{
-    return draft_has_room_for(draft, 1);
 }
 
 /*

@@ -35,7 +35,7 @@ int draft_sweep(struct draft *draft, bool (*is_dead)(const void *value), void *s
      * The first interval always leaves, since the insert needs its slot. Each further one leaves only if three edits
      * still fit: its own move, the insert, and one more of the caller's.
      */
-    for (; done < NODE_SLOTS && (done == 0 || draft_has_room_for(draft, 3)); done++) {
+    for (; done < NODE_SLOTS && (done == 0 || draft_can_edit(draft, 3)); done++) {
         const struct interval interval = interval_at(stage, done);
 
         if (is_dead && is_dead(interval.value))

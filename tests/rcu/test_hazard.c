@@ -27,7 +27,7 @@ static struct hazard *protect(struct rig *rig, void *object)
     struct hazard *const hazard = hazard_find(hazard_block(&rig->domain));
 
     if (hazard) {
-        hazard_set(hazard, object);
+        hazard_protect(hazard, object);
         hazard_fence(&rig->domain);
     }
     return hazard;

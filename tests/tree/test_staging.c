@@ -90,7 +90,7 @@ static void run_drafts(uintptr_t spread, bool sequential)
 
         draft_open(&draft, &tree);
         draft_restart(&draft);
-        for (size_t edits = 1 + random_below(&random, 80); edits && draft_has_room(&draft); edits--) {
+        for (size_t edits = 1 + random_below(&random, 80); edits && draft_can_edit(&draft, 1); edits--) {
             struct item *const item = &items[sequential ? next++ % ITEMS : random_below(&random, ITEMS)];
 
             if (!item->present && (growing || random_below(&random, 50) == 0)) {
