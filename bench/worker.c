@@ -2,8 +2,8 @@
  * Runs one workload on one peer: PEER VARIANT WORKLOAD [STEPS].
  *
  * For each byte on stdin it runs one turn and prints the figure (see side.h). With STEPS it instead runs that many
- * steps in profiled_steps(), and prints how many operations that was. A peer that does not run the workload answers its
- * first turn with "nan", and with STEPS prints nothing.
+ * steps in profiled_steps(), and prints how many operations that was. A peer that does not run the workload exits
+ * without printing anything.
  */
 #include <pthread.h>
 #include <sched.h>
@@ -441,11 +441,8 @@ int main(int argc, char **argv)
     pthread_barrier_init(&turn_starts, NULL, 2);
     pthread_barrier_init(&turn_ends, NULL, 2);
     REQUIRE(pthread_create(&thread, NULL, helper, NULL) == 0);
-    if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload)) {
-        if (argc == 3 && getchar() != EOF)
-            dprintf(STDOUT_FILENO, "nan\n");
+    if ((is_tree_work(workload) && !peer_tree_find) || !peer_open(argv[1], workload))
         _exit(0);
-    }
     plan();
     if (workload->tally)
         counted = run_trace();
