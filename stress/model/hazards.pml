@@ -59,7 +59,7 @@ end:
        :: /* A counted lease, by record_try_lease(), as when the thread has no hazard pointer left. */
           atomic { live -> count++; counted = true; was_live = true }
           did_fit = fits
-       :: /* A hazard pointer: hazard_set(), and then the load of the state. */
+       :: /* A hazard pointer: hazard_protect(), and then the load of the state. */
 #if defined(NO_RECHECK)
           atomic { was_live = live; was_hit = ever_hit }
 #elif defined(FIT_FIRST)
@@ -111,7 +111,7 @@ end:
     od
 }
 
-/* record_kill(), and then sort() in reclaim.c until it finds no lease. */
+/* record_kill(), and then triage() in reclaim.c until it finds no lease. */
 active proctype reclaimer()
 {
     bool held;

@@ -158,7 +158,7 @@ active proctype hand()
     finished++
 }
 
-/* sort() in reclaim.c, and the unpin. A record that the scan finds in a hazard pointer stays queued. */
+/* triage() in reclaim.c, and the unpin. A record that the scan finds in a hazard pointer stays queued. */
 active proctype reclaimer()
 {
     bool scanned, counted;
