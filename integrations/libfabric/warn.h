@@ -6,17 +6,17 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <unistd.h>
+
+#include "config/word.h"
 
 /* Print a line on stderr, unless @said is set already or PINCACHE_LOG is "off". */
 __attribute__((format(printf, 2, 3))) static inline void warn_once(atomic_flag *said, const char *format, ...)
 {
-    const char *const level = getenv("PINCACHE_LOG");
     char text[512];
     va_list arguments;
 
-    if ((level && strcasecmp(level, "off") == 0) || atomic_flag_test_and_set_explicit(said, memory_order_relaxed))
+    if (is_word(getenv("PINCACHE_LOG"), "off") || atomic_flag_test_and_set_explicit(said, memory_order_relaxed))
         return;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);

@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
+
+#include "config/word.h"
 
 void settings_adopt(void)
 {
@@ -22,17 +23,6 @@ void settings_adopt(void)
     }
 }
 
-/* Whether the variable @name holds @word, ignoring case and blanks. An unset variable counts as "". */
-static bool says(const char *name, const char *word)
-{
-    const char *const value = getenv(name);
-    char first[16] = "";
-
-    if (value)
-        sscanf(value, "%15s", first);
-    return strcasecmp(first, word) == 0;
-}
-
 bool settings_under_pincache_run(void)
 {
     const char *const stacks = getenv("PINCACHE_RUN");
@@ -42,17 +32,18 @@ bool settings_under_pincache_run(void)
 
 bool settings_limit_regions(void)
 {
-    return !says("PINCACHE_MAX_REGIONS", "");
+    return !is_word(getenv("PINCACHE_MAX_REGIONS"), "");
 }
 
 bool settings_want_stats(void)
 {
-    const char *const name = "PINCACHE_STATS";
+    const char *const stats = getenv("PINCACHE_STATS");
 
-    return says(name, "1") || says(name, "yes") || says(name, "on") || says(name, "true");
+    return is_word(stats, "1") || is_word(stats, "yes") || is_word(stats, "on") || is_word(stats, "true") ||
+           is_word(stats, "advice");
 }
 
 bool settings_want_warnings(void)
 {
-    return !says("PINCACHE_LOG", "off");
+    return !is_word(getenv("PINCACHE_LOG"), "off");
 }

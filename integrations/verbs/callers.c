@@ -1,5 +1,7 @@
 #include "callers.h"
 
+#include "config/word.h"
+#include "object.h"
 #include <errno.h>
 #include <fnmatch.h>
 #include <pthread.h>
@@ -7,9 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-#include "object.h"
 
 _Atomic uintptr_t call_sites[1 << CALL_SITE_BITS];
 
@@ -30,13 +29,13 @@ static bool has_word(const char *list, const char *word)
 
 static void read_environment(void)
 {
-    const char *const given = secure_getenv("PINCACHE_RUN"), *const log = secure_getenv("PINCACHE_LOG");
+    const char *const given = secure_getenv("PINCACHE_RUN");
     const char *const list = given ? given : "verbs";
 
     parsed.ucx = has_word(list, "ucx");
     parsed.verbs = has_word(list, "verbs");
     parsed.remote = has_word(list, "remote");
-    parsed.quiet = log && strcasecmp(log, "off") == 0;
+    parsed.quiet = is_word(secure_getenv("PINCACHE_LOG"), "off");
 }
 
 /* Reads the environment at first use, because another library's constructor may call us before read_early() runs. */

@@ -21,7 +21,7 @@ static struct pincache_stats read_stats(struct pincache *cache)
     stats.device_bytes = count_of(&cache->quota.charged.bytes[MEMORY_DEVICE]);
     stats.regions = count_of(&cache->quota.charged.regions);
     stats.hits = hazard_uses(&cache->hazards);
-    stats.hooks = cache->hooks || (cache->kernel && monitor_hooked());
+    stats.hooks = cache->hooks || (cache->kernel && validation_in_force());
     return stats;
 }
 

@@ -49,7 +49,7 @@ const char *environment_monitor_name(enum pincache_monitor monitor)
 static bool read_monitor(const char *text, struct environment *environment)
 {
     for (unsigned monitor = 0; monitor < ARRAY_SIZE(monitor_names); monitor++) {
-        if (monitor != PINCACHE_MONITOR_HOST && parse_is_word(text, monitor_names[monitor])) {
+        if (monitor != PINCACHE_MONITOR_HOST && is_word(text, monitor_names[monitor])) {
             environment->monitor = monitor;
             return true;
         }
@@ -59,12 +59,12 @@ static bool read_monitor(const char *text, struct environment *environment)
 
 static bool read_log(const char *text, struct environment *environment)
 {
-    if (parse_is_word(text, "off"))
+    if (is_word(text, "off"))
         environment->log = LOG_LEVEL_OFF;
-    else if (parse_is_word(text, "debug"))
+    else if (is_word(text, "debug"))
         environment->log = LOG_LEVEL_DEBUG;
     else
-        return parse_is_word(text, "warn");
+        return is_word(text, "warn");
     return true;
 }
 
@@ -75,7 +75,7 @@ static bool read_check(const char *text, struct environment *environment)
 
 static bool read_stats(const char *text, struct environment *environment)
 {
-    environment->stats = environment->advice = parse_is_word(text, "advice");
+    environment->stats = environment->advice = is_word(text, "advice");
     return environment->advice || parse_switch(text, &environment->stats);
 }
 
@@ -120,7 +120,7 @@ static void complain_of_unknown_names(void (*complain)(const char *message))
     for (char *const *entry = environ; entry && *entry; entry++) {
         const char *const equals = strncmp(*entry, PREFIX, strlen(PREFIX)) ? NULL : strchr(*entry, '=');
 
-        if (!equals || parse_is_blank(equals + 1) || is_known(*entry, (size_t)(equals - *entry)))
+        if (!equals || is_word(equals + 1, "") || is_known(*entry, (size_t)(equals - *entry)))
             continue;
         snprintf(message, sizeof(message),
                  "%.*s is not a setting, and is ignored; the environment variables are " PREFIX " followed by "
@@ -141,7 +141,7 @@ int environment_parse(struct environment *environment, void (*complain)(const ch
     for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
         const char *const text = getenv(variables[i].name);
 
-        if (!text || parse_is_blank(text) || variables[i].read(text, environment))
+        if (is_word(text, "") || variables[i].read(text, environment))
             continue;
         snprintf(message, sizeof(message), "%s is \"%.100s\", but this environment variable must be %s",
                  variables[i].name, text, variables[i].expected);

@@ -6,13 +6,7 @@
 
 #include "base/compiler.h"
 
-#define BLANKS " \t\r\n\v\f"
 #define DIGITS "0123456789"
-
-static const char *skip_blanks(const char *text)
-{
-    return text + strspn(text, BLANKS);
-}
 
 const char *parse_trim(const char **text)
 {
@@ -23,36 +17,12 @@ const char *parse_trim(const char **text)
     return end;
 }
 
-static int lower(char letter)
-{
-    return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-}
-
-bool parse_is_blank(const char *text)
-{
-    return !*skip_blanks(text);
-}
-
-/* Whether @text starts with @word and has only blanks after it. */
-static bool ends_as(const char *text, const char *word)
-{
-    for (; *word; text++, word++)
-        if (lower(*text) != *word)
-            return false;
-    return parse_is_blank(text);
-}
-
-bool parse_is_word(const char *text, const char *word)
-{
-    return ends_as(skip_blanks(text), word);
-}
-
 bool parse_switch(const char *text, bool *on)
 {
     static const char *const no_then_yes[] = {"0", "1", "no", "yes", "off", "on", "false", "true"};
 
     for (size_t i = 0; i < ARRAY_SIZE(no_then_yes); i++) {
-        if (parse_is_word(text, no_then_yes[i])) {
+        if (is_word(text, no_then_yes[i])) {
             *on = i % 2;
             return true;
         }
@@ -102,7 +72,7 @@ static size_t unit_of_duration(const char *text)
 
 static bool parse_amount(const char *text, size_t (*unit_of)(const char *text), size_t *result)
 {
-    if (parse_is_word(text, "unlimited")) {
+    if (is_word(text, "unlimited")) {
         *result = SIZE_MAX;
         return true;
     }
@@ -140,7 +110,7 @@ bool parse_duration(const char *text, unsigned *milliseconds)
 {
     size_t amount = UINT_MAX;
 
-    if (!parse_is_word(text, "unlimited") && (!parse_amount(text, unit_of_duration, &amount) || amount >= UINT_MAX))
+    if (!is_word(text, "unlimited") && (!parse_amount(text, unit_of_duration, &amount) || amount >= UINT_MAX))
         return false;
     *milliseconds = (unsigned)amount;
     return true;

@@ -5,13 +5,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-bool parse_is_blank(const char *text);
+#include "config/word.h"
 
 /* Move *@text past its leading blanks. Returns where its trailing blanks begin. */
 const char *parse_trim(const char **text);
-
-/* Whether @text is @word, which is in lower case. */
-bool parse_is_word(const char *text, const char *word);
 
 /*
  * These accept "unlimited", which is SIZE_MAX, or a number with an optional K, M, G, T or P (powers of 1024). With such

@@ -36,9 +36,7 @@ static uintptr_t page_up(uintptr_t addr)
     return addr + -addr % getauxval(AT_PAGESZ);
 }
 
-/*
- * A mapping's end is about to move from @old_end to @new_end. If that is down, the whole pages between them are lost.
- */
+/* A mapping's end is about to move from @old_end to @new_end. If it shrinks, the whole pages between are lost. */
 static void before_shrink(uintptr_t old_end, uintptr_t new_end)
 {
     if (new_end < old_end && page_up(new_end) < old_end)

@@ -105,9 +105,7 @@ static struct filter_entry with_part(struct filter_entry entry, struct filter_en
 static void update_filter(uintptr_t first, uintptr_t last, bool add)
 {
     const uintptr_t start = first >> FILTER_GRANULE_BITS;
-    /*
-     * A huge range wraps round the filter. Go one granule past a full turn, as the first may be covered only in part.
-     */
+    /* A huge range wraps round the filter. Go one granule past a full turn, as the first may be only partly covered. */
     const uintptr_t end = MIN(last >> FILTER_GRANULE_BITS, start + FILTER_ENTRIES);
 
     for (uintptr_t granule = start; granule <= end; granule++) {

@@ -82,9 +82,7 @@ enum wrapper {
 };
 
 struct hooks_shared {
-    /*
-     * One pointer for each use. A copy of the library attaches by storing its own there, and detaches by storing NULL.
-     */
+    /* One pointer for each use. A copy of the library stores its own there to attach, and NULL to detach. */
     _Atomic(monitor_listener *) *validating;
     _Atomic(const struct hooks_monitor *) *monitor;
     _Atomic uint8_t *pages;             /* VALIDATION_ENTRIES of enum page_state */

@@ -28,9 +28,7 @@ struct query {
 #define QUERY_PROTECTION 7 /* the same bits as PROT_READ, PROT_WRITE and PROT_EXEC */
 #define QUERY_SHARED 8
 
-/*
- * The kernel backs MAP_ANONYMOUS | MAP_HUGETLB with a file of this name. Nobody has a descriptor to truncate it with.
- */
+/* The kernel backs MAP_ANONYMOUS | MAP_HUGETLB with a file of this name. Nobody can open it to truncate it. */
 #define HUGETLB_NAME "/anon_hugepage (deleted)"
 
 static enum mapping_kind kind_of(const struct mapping *mapping, bool shared)

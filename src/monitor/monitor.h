@@ -32,12 +32,6 @@ void monitor_detach(void);
  */
 void monitor_forget(uintptr_t first, uintptr_t last);
 
-/* Whether the hooks are in force, so that most hits can skip the probe (see validation.h). */
-static inline bool monitor_hooked(void)
-{
-    return validation_in_force();
-}
-
 /* The rest is for callers that are attached. */
 
 /*
@@ -50,8 +44,7 @@ int monitor_watch(uintptr_t first, uintptr_t last);
 
 /*
  * Whether every event that could have taken pages from [first, last] has been delivered to the listener. If so, the
- * caller sees all that the listener did. [first, last] is the region that is to serve the request for @addr and
- * @length.
+ * caller sees all that the listener did. That range is the region which is to serve the request for @addr and @length.
  *
  * Makes at most one system call, never blocks, and keeps errno.
  */

@@ -9,9 +9,7 @@
 
 #include "base/wait.h"
 
-/*
- * The lock is held for about a hundred nanoseconds, so poll for a while. Waking us would cost its holder a system call.
- */
+/* The lock is held for about 100 ns, so poll for a while. Waking us would cost its holder a system call. */
 static NOINLINE void lock_contended(struct shard *shard)
 {
     for (struct wait wait = wait_for(32 * MICROSECOND); wait_pause(&wait);)

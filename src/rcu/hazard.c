@@ -58,8 +58,7 @@ bool hazard_join(struct hazard_domain *domain)
 
         if (number < 0)
             return false;
-        /* Raise numbers_end before the first hazard_protect(), so that a scan that must see that store gets this far.
-         */
+        /* Raise numbers_end before the first hazard_protect(), so that a scan which must see that gets this far. */
         for (unsigned end = 0; end <= (unsigned)number &&
                                !atomic_compare_exchange_weak_explicit(&numbers_end, &end, (unsigned)number + 1,
                                                                       memory_order_seq_cst, memory_order_seq_cst);)

@@ -197,10 +197,10 @@ TEST(test_a_provider_that_lost_its_cache_and_gets_none_is_named_once)
 }
 
 /* This runs before the test below, as the warning is given only once. */
-TEST(test_pincache_log_off_in_capitals_silences_the_hook)
+TEST(test_pincache_log_off_with_capitals_and_blanks_silences_the_hook)
 {
     unsetenv("FI_MR_CACHE_MAX_COUNT");
-    setenv("PINCACHE_LOG", "OFF", 1);
+    setenv("PINCACHE_LOG", " OFF ", 1);
     capture_begin();
     open_domain("verbs", SHAREABLE, 0, 0);
     unsetenv("PINCACHE_LOG");
@@ -300,7 +300,7 @@ int main(int argc, char **argv)
         MOCK_ENTRY(test_a_provider_that_knows_no_flags_is_served),
         MOCK_ENTRY(test_a_provider_that_pins_nothing_is_left_alone_in_silence),
         MOCK_ENTRY(test_a_provider_that_lost_its_cache_and_gets_none_is_named_once),
-        MOCK_ENTRY(test_pincache_log_off_in_capitals_silences_the_hook),
+        MOCK_ENTRY(test_pincache_log_off_with_capitals_and_blanks_silences_the_hook),
         MOCK_ENTRY(test_libfabrics_own_cache_beside_ours_gets_a_warning),
         MOCK_ENTRY(test_registrations_that_end_with_an_event_are_the_providers),
         MOCK_ENTRY(test_an_authorization_key_is_the_providers),

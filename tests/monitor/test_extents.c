@@ -1,6 +1,4 @@
-/*
- * Known extents: a miss in a watched mapping makes only the probe, and never relies on an extent that is out of date.
- */
+/* Known extents: a miss in a watched mapping makes only the probe, and never relies on an outdated extent. */
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/shm.h>

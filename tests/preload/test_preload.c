@@ -128,6 +128,7 @@ TEST(test_who_registers_in_a_constructor_is_cached_too)
 
 TEST(test_who_hides_ucx_inside_is_named)
 {
+    const bool quiet = getenv("TEST_QUIET") != NULL;
     begin();
     capture_begin();
     CHECK(ibv_dealloc_pd(load("libunknown.so", 0)->alloc_pd(context)) == 0);
@@ -135,7 +136,8 @@ TEST(test_who_hides_ucx_inside_is_named)
     assert_string_equal(capture_end(), "");
     capture_begin();
     CHECK(ibv_dealloc_pd(load("libhidden.so", 0)->alloc_pd(context)) == 0);
-    assert_int_equal(strstr(capture_end(), "libhidden.so has UCX linked") != NULL, serves("ucx") && !serves("remote"));
+    assert_int_equal(strstr(capture_end(), "libhidden.so has UCX linked") != NULL,
+                     serves("ucx") && !serves("remote") && !quiet);
     end();
 }
 

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/compiler.h"
+#include "config/word.h"
 
 /* The names that were set, each followed by a space. */
 static const char *changed = "";
@@ -45,10 +46,9 @@ static bool is_rank_0_or_alone(void)
 
 void warn(const char *format, ...)
 {
-    const char *const log = value_of("PINCACHE_LOG");
     va_list arguments;
 
-    if (!is_rank_0_or_alone() || (log && strcasecmp(log, "off") == 0))
+    if (!is_rank_0_or_alone() || is_word(getenv("PINCACHE_LOG"), "off"))
         return;
     va_start(arguments, format);
     say(format, arguments);

@@ -119,8 +119,10 @@ test_windows_over_all_memory_and_over_none() {
 }
 
 test_a_job_that_registers_nothing_is_told_so() {
-    PINCACHE_STATS=1 TEST_KIB=1 briefly job "${sockets[@]}" "$work/threads" send
-    [[ $(grep -c '^pincache: not used by rank [01]: it registered no memory' err) == 2 ]]
+    for stats in 1 advice; do
+        PINCACHE_STATS=$stats TEST_KIB=1 briefly job "${sockets[@]}" "$work/threads" send
+        [[ $(grep -c '^pincache: not used by rank [01]: it registered no memory' err) == 2 ]]
+    done
 }
 
 # The other node is this one by another name, reached by a shell that starts with no environment, as ssh would.

@@ -99,6 +99,8 @@ test_an_overruled_variable_is_named_once_a_job() {
     has 'overruling FI_MR_CACHE_MAX_COUNT=9' err
     exits 0 env PMI_RANK=1 "$run" true
     [[ ! -s err ]]
+    exits 0 env PMI_RANK=0 PINCACHE_LOG=' Off ' "$run" true
+    [[ ! -s err ]]
 }
 
 test_a_skipped_stack_is_left_alone() {
