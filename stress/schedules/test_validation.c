@@ -101,7 +101,7 @@ TEST(test_no_hit_on_a_new_mapping)
     unmap_pages(memory, 1);
 }
 
-TEST(test_no_hit_while_a_discard_is_being_reported)
+TEST(test_no_hit_while_a_discard_event_is_pending)
 {
     begin(false);
     script_hold("before-deliver", &monitor);
@@ -244,7 +244,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENTRY(test_no_hit_on_a_new_mapping),
-        ENTRY(test_no_hit_while_a_discard_is_being_reported),
+        ENTRY(test_no_hit_while_a_discard_event_is_pending),
         ENTRY(test_the_last_events_range_does_not_clear_a_hit_during_the_next),
         ENTRY(test_no_hit_on_a_new_block),
         ENTRY(test_a_probe_validates_nothing_if_a_block_is_handed_out_after_it),
