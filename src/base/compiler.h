@@ -1,4 +1,4 @@
-/* Hints to the compiler, and small macros that every part uses. */
+/* Hints to the compiler, and the small helpers that every part uses. */
 #ifndef BASE_COMPILER_H
 #define BASE_COMPILER_H
 
@@ -17,5 +17,14 @@
 #define CACHE_LINE 64
 #define CONTAINER_OF(pointer, type, member) ((type *)((uintptr_t)(pointer)-offsetof(type, member)))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* The multiplier of Fibonacci hashing: 2^64 divided by the golden ratio. */
+#define GOLDEN_RATIO UINT64_C(0x9e3779b97f4a7c15)
+
+/* The last byte of a range that is not empty, or of the address space if the range goes beyond that. */
+static inline uintptr_t last_byte(uintptr_t first, size_t length)
+{
+    return first + MIN(length - 1, UINTPTR_MAX - first);
+}
 
 #endif

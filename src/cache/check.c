@@ -75,7 +75,7 @@ void check_close(const struct pincache *cache)
 /* The link to an entry for @lease, or the NULL that ends its bucket. Under the lock. */
 static struct entry **find(const struct pincache_lease *lease)
 {
-    struct entry **link = &table->bucket[((uintptr_t)lease * UINT64_C(0x9e3779b97f4a7c15) >> 40) % BUCKETS];
+    struct entry **link = &table->bucket[((uintptr_t)lease * GOLDEN_RATIO >> 40) % BUCKETS];
 
     while (*link && (*link)->lease != lease)
         link = &(*link)->next;

@@ -63,8 +63,8 @@ static inline bool hint_in_first_page(const struct record *record, uintptr_t add
 
 static inline uint64_t hint_hash(uintptr_t addr, uintptr_t size_class, uint64_t tag)
 {
-    const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-    const __uint128_t product = (__uint128_t)(((addr | (HINT_PAGE - 1)) & ~size_class) + tag * odd) * odd;
+    const uint64_t piece = (addr | (HINT_PAGE - 1)) & ~size_class;
+    const __uint128_t product = (__uint128_t)(piece + tag * GOLDEN_RATIO) * GOLDEN_RATIO;
 
     /* Either half alone clusters some strides, powers of two among them. */
     return (uint64_t)(product >> 64) ^ (uint64_t)product >> 32;

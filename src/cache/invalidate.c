@@ -90,28 +90,26 @@ void invalidate_on_event(enum monitor_event event, uintptr_t first, uintptr_t la
     kill_everywhere(first, last, event == EVENT_BLOCK_FREED ? CAUSE_BLOCK_FREED : CAUSE_PAGES_LOST);
 }
 
-/* The last byte of a range, or of the address space if the range goes beyond that. */
-static uintptr_t clamped_last(const void *addr, size_t length)
-{
-    return (uintptr_t)addr + MIN(length - 1, UINTPTR_MAX - (uintptr_t)addr);
-}
-
 void pincache_invalidate(struct pincache *cache, const void *addr, size_t length)
 {
+    const uintptr_t first = (uintptr_t)addr, last = last_byte(first, length);
+
     if (!length || cache_check(cache))
         return;
-    monitor_forget((uintptr_t)addr, clamped_last(addr, length));
+    monitor_forget(first, last);
     const struct srcu_reader reader = srcu_read_lock();
-    kill_range(cache, (uintptr_t)addr, clamped_last(addr, length), CAUSE_INVALIDATED);
+    kill_range(cache, first, last, CAUSE_INVALIDATED);
     srcu_read_unlock(reader);
 }
 
 void pincache_invalidate_all(const void *addr, size_t length)
 {
+    const uintptr_t first = (uintptr_t)addr, last = last_byte(first, length);
+
     if (!length)
         return;
-    monitor_forget((uintptr_t)addr, clamped_last(addr, length));
-    kill_everywhere((uintptr_t)addr, clamped_last(addr, length), CAUSE_INVALIDATED);
+    monitor_forget(first, last);
+    kill_everywhere(first, last, CAUSE_INVALIDATED);
 }
 
 static bool is_live_with(const struct record *record, uint64_t tag)

@@ -8,12 +8,6 @@ _Atomic(monitor_listener *) validating_listener;
 _Atomic(const struct hooks_monitor *) current_monitor;
 THREAD_LOCAL unsigned wrappers_reached;
 
-/* The last byte of a range that is not empty. The caller's arguments are unchecked, so the sum may overflow. */
-static uintptr_t last_of(uintptr_t first, size_t length)
-{
-    return first + MIN(length - 1, UINTPTR_MAX - first);
-}
-
 /* Most entries of a long block are reset already, so they are read eight at a time. */
 static bool eight_unknown(size_t index)
 {
@@ -28,7 +22,7 @@ void reset_pages(uintptr_t first, size_t size)
     if (!validating() || !size)
         return;
 
-    const size_t pages = (last_of(first, size) >> VALIDATION_PAGE_BITS) - (first >> VALIDATION_PAGE_BITS) + 1;
+    const size_t pages = (last_byte(first, size) >> VALIDATION_PAGE_BITS) - (first >> VALIDATION_PAGE_BITS) + 1;
     const size_t start = validation_index(first), end = start + MIN(pages, VALIDATION_ENTRIES);
     for (size_t group = start / 8 * 8; group < end; group += 8) {
         /*
@@ -50,7 +44,7 @@ void new_mapping(uintptr_t first, size_t length)
     const struct hooks_monitor *const monitor = attached_monitor();
 
     if (listener && length)
-        listener(EVENT_PAGES_LOST, first, last_of(first, length));
+        listener(EVENT_PAGES_LOST, first, last_byte(first, length));
     /* The hooks as a monitor need this only if the old mapping was unmapped where no wrapper saw it. */
     if (monitor && monitor->listener != listener)
         lose_pages(first, length);
@@ -61,7 +55,7 @@ void lose_pages(uintptr_t first, size_t length)
     const struct hooks_monitor *const monitor = attached_monitor();
 
     if (monitor && length)
-        monitor->listener(EVENT_PAGES_LOST, first, last_of(first, length));
+        monitor->listener(EVENT_PAGES_LOST, first, last_byte(first, length));
 }
 
 static bool matches_filter(const struct hooks_monitor *monitor, uintptr_t first, uintptr_t last)

@@ -14,9 +14,9 @@ struct chunk {
 static struct block **bucket_of(const struct table *table, uintptr_t addr)
 {
     /* Multiply twice. With one multiplication, blocks at certain regular strides crowd into a few buckets. */
-    const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15), once = addr * golden;
+    const uint64_t once = addr * GOLDEN_RATIO;
 
-    return &table->buckets[(once ^ once >> 32) * golden >> (__builtin_clzll(table->bucket_count) + 1)];
+    return &table->buckets[(once ^ once >> 32) * GOLDEN_RATIO >> (__builtin_clzll(table->bucket_count) + 1)];
 }
 
 /* The link that points to the block at @addr, or the NULL that ends its bucket. */

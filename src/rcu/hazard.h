@@ -180,7 +180,7 @@ void hazard_scan(struct hazard_domain *domain, struct hazard_set *set);
 /* The index at which @set holds @object, or else of the empty entry where @object would go. */
 static inline size_t hazard_set_index(const struct hazard_set *set, const void *object)
 {
-    size_t index = (uintptr_t)object * UINT64_C(0x9e3779b97f4a7c15) >> 40;
+    size_t index = (uintptr_t)object * GOLDEN_RATIO >> 40;
 
     for (index &= set->capacity - 1; set->object[index] && set->object[index] != object;)
         index = (index + 1) & (set->capacity - 1);

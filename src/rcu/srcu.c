@@ -17,7 +17,7 @@ FORK_WIPED(struct domain, domain);
 struct srcu_reader srcu_read_lock(void)
 {
     static THREAD_LOCAL char thread; /* its address tells the threads apart */
-    const uint64_t hash = (uintptr_t)&thread * UINT64_C(0x9e3779b97f4a7c15);
+    const uint64_t hash = (uintptr_t)&thread * GOLDEN_RATIO;
     struct two_phase *const counter = &domain->shards[hash >> (64 - SHARD_BITS)].counter;
 
     return (struct srcu_reader){counter, two_phase_enter(counter)};
