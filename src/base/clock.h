@@ -1,4 +1,4 @@
-/* Monotonic time, in nanoseconds. */
+/* Time, in nanoseconds. All but clock_read() use monotonic time. */
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 
@@ -12,12 +12,17 @@
 #define SECOND INT64_C(1000000000)
 #define FOREVER INT64_MAX
 
-static inline int64_t clock_now(void)
+static inline int64_t clock_read(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+static inline int64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
 }
 
 /* The CPU's cycle counter. It ticks at a steady but unknown rate, and takes a third as long to read as clock_now(). */

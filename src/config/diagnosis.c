@@ -58,14 +58,6 @@ struct process {
 
 FORK_WIPED(struct process, process);
 
-static int64_t read_clock(clockid_t clock)
-{
-    struct timespec time;
-
-    clock_gettime(clock, &time);
-    return time.tv_sec * SECOND + time.tv_nsec;
-}
-
 static bool lock_within(pthread_mutex_t *lock, int64_t timeout)
 {
     for (struct wait wait = wait_for(timeout); pthread_mutex_trylock(lock) != 0;)
@@ -88,7 +80,7 @@ static void identify(struct diagnosis *diagnosis)
     snapshot->pid = (uint64_t)getpid();
     snapshot->rank = log_rank();
     snapshot->cache = atomic_fetch_add_explicit(&process->caches_opened, 1, memory_order_relaxed) + 1;
-    snapshot->opened_us = (uint64_t)(read_clock(CLOCK_REALTIME) / MICROSECOND);
+    snapshot->opened_us = (uint64_t)(clock_read(CLOCK_REALTIME) / MICROSECOND);
     diagnosis->opened = clock_now();
 }
 
@@ -168,11 +160,13 @@ static void finish(struct diagnosis **link)
 
     *link = diagnosis->next;
     stats_file_stop(diagnosis->file);
-    const struct snapshot *const last = take_snapshot(diagnosis);
-    if (diagnosis->settings->environment.stats)
+    if (diagnosis->settings->environment.stats) {
+        const struct snapshot *const last = take_snapshot(diagnosis);
+
         log_bare("%s", statistics_line(&last->stats, diagnosis->settings).text);
-    if (diagnosis->settings->environment.advice)
-        totals_add(&process->totals, last);
+        if (diagnosis->settings->environment.advice)
+            totals_add(&process->totals, last);
+    }
     if (!process->unfinished)
         advise(&process->totals);
 }
@@ -208,7 +202,7 @@ __attribute__((destructor(101))) static void finish_at_exit(void)
 /* Fill in the name and range of the mapping that holds @use. Returns the processor time that this took. */
 static int64_t name_by_lookup(struct hotspot *use)
 {
-    const int64_t start = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    const int64_t start = clock_read(CLOCK_THREAD_CPUTIME_ID);
     struct mapping mapping;
     const bool found = maps_find(use->addr, &mapping) == 0;
     const size_t length = found ? strlen(mapping.name) : 0, most = sizeof(use->name) - sizeof("...");
@@ -224,7 +218,7 @@ static int64_t name_by_lookup(struct hotspot *use)
             *at = '?';
     use->start = found ? mapping.start : 0;
     use->end = found ? mapping.end : 0;
-    return read_clock(CLOCK_THREAD_CPUTIME_ID) - start;
+    return clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
 }
 
 /*
