@@ -94,8 +94,9 @@ static struct slab_chunk *chunk_map(const struct slab_type *type, struct slab_ch
     chunk->total = before + size;
     chunk->memory = memory;
     chunk->pages = size / page_size;
-    for (size_t absent = chunk->pages; absent < MOST_PAGES; absent++)
-        bitmap_take_this(chunk->taken, (unsigned)absent);
+    /* The numbers past the last page start out taken. No other thread can see the chunk yet. */
+    for (size_t word = chunk->pages / 64, first = chunk->pages % 64; word < ARRAY_SIZE(chunk->taken); word++, first = 0)
+        atomic_store_explicit(&chunk->taken[word], UINT64_MAX << first, memory_order_relaxed);
     return chunk;
 }
 
