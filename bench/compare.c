@@ -31,26 +31,6 @@ struct worker {
     bool present; /* false if the peer does not run this workload */
 };
 
-/* Unlike side_take_turn(), this allows a figure of 0, such as a hit rate. False if the worker has exited. */
-static bool take_turn(const struct worker *worker, double *figure)
-{
-    char line[64];
-
-    if (send(fileno(worker->side.channel), "\n", 1, MSG_NOSIGNAL) != 1 ||
-        !fgets(line, sizeof(line), worker->side.channel))
-        return false;
-    *figure = strtod(line, NULL);
-    return true;
-}
-
-static void stop(const struct worker *worker)
-{
-    int status;
-
-    fclose(worker->side.channel);
-    REQUIRE(waitpid(worker->side.pid, &status, 0) == worker->side.pid && status == 0);
-}
-
 static void start(struct worker *worker, const char *directory, size_t peer, const struct workload *workload)
 {
     char path[4096], hooks[4096];
@@ -117,14 +97,14 @@ static void print_row(const struct workload *workload, const struct worker worke
 static void race(struct worker *workers, size_t count, double *middle)
 {
     for (size_t i = 0; i < count; i++)
-        workers[i].present = take_turn(&workers[i], &(double){0});
+        workers[i].present = side_try_turn(&workers[i].side, &(double){0});
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < count; i++)
-            REQUIRE(!workers[i].present || take_turn(&workers[i], &workers[i].side.figures[round]));
+            REQUIRE(!workers[i].present || side_try_turn(&workers[i].side, &workers[i].side.figures[round]));
     for (size_t i = 0; i < count; i++) {
         struct side sorted = workers[i].side;
 
-        stop(&workers[i]);
+        side_stop(&workers[i].side);
         middle[i] = median(sorted.figures, ROUNDS);
     }
 }

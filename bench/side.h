@@ -8,6 +8,7 @@
 #define BENCH_SIDE_H
 
 #include <sched.h>
+#include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -37,30 +38,43 @@ static inline void side_start(struct side *side, const char *const *command)
     REQUIRE(side->channel);
 }
 
-static inline double side_take_turn(const struct side *side)
+/* Ask for one turn. Returns false if the side has exited instead of answering. */
+static inline bool side_try_turn(const struct side *side, double *figure)
 {
     char answer[64];
 
-    REQUIRE(send(fileno(side->channel), "\n", 1, MSG_NOSIGNAL) == 1 && fgets(answer, sizeof(answer), side->channel));
-    const double figure = strtod(answer, NULL);
+    if (send(fileno(side->channel), "\n", 1, MSG_NOSIGNAL) != 1 || !fgets(answer, sizeof(answer), side->channel))
+        return false;
+    *figure = strtod(answer, NULL);
+    return true;
+}
 
-    REQUIRE(figure > 0);
+static inline double side_take_turn(const struct side *side)
+{
+    double figure;
+
+    REQUIRE(side_try_turn(side, &figure) && figure > 0);
     return figure;
 }
 
-/* Run all the rounds, which fills each side's figures. Then end the sides, which must exit with status 0. */
+/* End a side, which must exit with status 0. */
+static inline void side_stop(const struct side *side)
+{
+    int status;
+
+    REQUIRE(shutdown(fileno(side->channel), SHUT_WR) == 0);
+    REQUIRE(waitpid(side->pid, &status, 0) == side->pid && status == 0);
+    fclose(side->channel);
+}
+
+/* Run all the rounds, which fills each side's figures, and then stop the sides. */
 static inline void sides_compare(struct side *sides, size_t count)
 {
     for (size_t round = 0; round < ROUNDS; round++)
         for (size_t i = 0; i < count; i++)
             sides[i].figures[round] = side_take_turn(&sides[i]);
-    for (size_t i = 0; i < count; i++) {
-        int status;
-
-        REQUIRE(shutdown(fileno(sides[i].channel), SHUT_WR) == 0);
-        REQUIRE(waitpid(sides[i].pid, &status, 0) == sides[i].pid && status == 0);
-        fclose(sides[i].channel);
-    }
+    for (size_t i = 0; i < count; i++)
+        side_stop(&sides[i]);
 }
 
 /* Inside a side: repeat @batch, which does @operations, for one turn. Returns the nanoseconds an operation took. */
